@@ -1,0 +1,131 @@
+"""What a backend does: allocate, copy, compile, launch and time. It knows no op."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubench.errors import GpubenchError
+from gpubench.model import Device, Flag, Scalar, Shape
+
+Array = NDArray[Any]
+# One launch with its arguments bound. Only the backend that made it looks inside.
+Call = Any
+
+
+class CompileError(GpubenchError):
+    """A kernel was refused; the message is the compiler's."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a kernel's tiles, groups and buffers are sized by."""
+
+    language: str  # cuda, opencl or wgsl; empty where no kernels run
+    is_cpu: bool
+    dtypes: frozenset[str]
+    max_buffer_bytes: int
+    cache_bytes: int = 0  # the last level; 0 where the API does not tell
+    compute_units: int = 0  # likewise
+    max_group: int = 256
+    shared_bytes: int = 16384  # local memory for one group
+    native_halves: frozenset[str] = frozenset()  # 16-bit dtypes with arithmetic of their own
+    shares_host_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes of device memory: a whole allocation, or a part of one."""
+
+    memory: Any
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> "Span":
+        return Span(self.memory, self.offset + offset, nbytes)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One entry point of a program, ready for a compiler."""
+
+    parts: tuple[tuple[Path, str], ...]  # each file with its text, to be joined in order
+    entry: str
+    dtype: str
+    defines: Mapping[str, Scalar]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    handle: Any
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spill_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One batch by both clocks. The host's interval encloses the device's."""
+
+    host_s: float
+    device_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Calls queued back to back, to be run any number of times."""
+
+    run: Callable[[], Reading]
+    flags: tuple[Flag, ...] = ()
+
+
+class Backend(Protocol):
+    device: Device
+    limits: Limits
+    versions: Mapping[str, str]
+
+    def free_bytes(self) -> int | None: ...
+
+    def alloc(self, nbytes: int, *, pooled: bool = False) -> Span: ...
+
+    def free(self, span: Span) -> None: ...
+
+    def host_bytes(self, nbytes: int, *, pinned: bool) -> Array: ...
+
+    def upload(self, span: Span, host: Array, *, pinned: bool = False) -> None:
+        """Copy a flat uint8 array to the device, and wait. `pinned` is as for `host_bytes`."""
+
+    def download(self, span: Span, host: Array, *, pinned: bool = False) -> None: ...
+
+    def copy(self, target: Span, source: Span) -> None: ...
+
+    def clear(self, span: Span) -> None: ...
+
+    def run(self, calls: Sequence[Call]) -> None:
+        """Queue the calls, without waiting."""
+
+    def wait(self) -> None: ...
+
+    def batch(self, calls: Sequence[Call]) -> Batch: ...
+
+
+class KernelBackend(Backend, Protocol):
+    """Runs source files."""
+
+    def compile(self, source: Source) -> Kernel: ...
+
+    def bind(
+        self, kernel: Kernel, groups: Shape, group: Shape, args: Sequence[Span | np.generic]
+    ) -> Call: ...
+
+
+class ArrayBackend(Backend, Protocol):
+    """Runs Python callables. Its calls are functions without arguments."""
+
+    def view(self, span: Span, shape: Shape, dtype: np.dtype[Any], library: str) -> Any:
+        """The span as an array of the backend's own library, or of `torch`."""
+
+    def to_host(self, array: Any) -> Array: ...

@@ -1,0 +1,84 @@
+"""What the parent and a worker say to each other: one pickled reply to each pickled request.
+
+A worker that cannot serve a request answers with `Refusal`.
+"""
+
+import pickle
+import struct
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from gpubench.model import Case, Device, Result
+
+# Start-up code can print before the worker has claimed its pipe; a reader skips to this mark.
+_MARK = b"\x00gpubench\n"
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class ListDevices:
+    """Answered by a list of Device, each physical device once for each API."""
+
+    backend: str
+
+
+@dataclass(frozen=True)
+class DescribeOps:
+    """Answered by a list of OpInfo, in the order of `sources`."""
+
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Open:
+    """Open and warm a device, and import op files. Answered by None; comes before any Job."""
+
+    device: Device
+    sources: tuple[str, ...] = ()
+    timed: bool = True  # false spares the warm-up where no job will be timed
+
+
+@dataclass(frozen=True)
+class Job:
+    """Check one case, and time it unless the worker was opened untimed. Answered by Done."""
+
+    case: Case
+    timeout_s: float
+    budget_s: float  # for sampling
+
+
+@dataclass(frozen=True)
+class Done:
+    result: Result
+    spent: bool = False  # the context or the memory may be damaged: replace this worker
+    arrays: dict[str, str] = field(default_factory=dict)  # untimed: small operands and results
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str  # the cause and the fix
+
+
+Request = ListDevices | DescribeOps | Open | Job
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    payload = pickle.dumps(message)
+    pipe.write(_MARK + _LENGTH.pack(len(payload)) + payload)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Any:
+    """The next message on a buffered pipe. Raises EOFError once the other side is gone."""
+    while not (line := pipe.readline()).endswith(_MARK):
+        if not line:
+            raise EOFError
+    (length,) = _LENGTH.unpack(_read_exactly(pipe, _LENGTH.size))
+    return pickle.loads(_read_exactly(pipe, length))
+
+
+def _read_exactly(pipe: IO[bytes], count: int) -> bytes:
+    data = pipe.read(count)
+    if len(data) < count:
+        raise EOFError
+    return data

@@ -1,0 +1,198 @@
+"""The plain data that passes from plan to worker to profile."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+Scalar = bool | int | float | str
+Shape = tuple[int, ...]
+
+BACKENDS = ("cpu", "cuda", "opencl", "webgpu")
+FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+ITEM_BYTES = {
+    "float16": 2,
+    "bfloat16": 2,
+    "tf32": 4,
+    "float32": 4,
+    "float64": 8,
+    "uint8": 1,
+    "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+}
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    SKIPPED = "skipped"
+    ERROR = "error"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+
+
+class Flag(StrEnum):
+    NOISY = "noisy"
+    THROTTLED = "throttled"
+    ABOVE_PEAK = "above-peak"
+    LAUNCH_BOUND = "launch-bound"
+    ZERO_COPY = "zero-copy"
+    CACHE_RESIDENT = "cache-resident"
+    CONTENDED = "contended"
+    UNCHECKED = "unchecked"
+    SAMPLED_CHECK = "sampled-check"
+    CLOCK_MISMATCH = "clock-mismatch"
+    SYNCHRONIZES = "synchronizes"
+    OTHER_STREAM = "other-stream"
+
+
+class SizeKind(StrEnum):
+    """What a bare number means to an op, and the shape that its cases have."""
+
+    ELEMENTS = "elements"  # the shape as written, of any rank that the op takes
+    SIDE = "side"  # (rows, cols)
+    PRODUCT = "product"  # (m, n, k)
+    BYTES = "bytes"  # (bytes,)
+    MATRICES = "matrices"  # (count,), of four elements each
+    NONE = "none"  # (1,), whatever the sweep's sizes
+
+
+@dataclass(frozen=True)
+class Param:
+    """A setting that a sweep may vary. Its values have the type of its default."""
+
+    name: str
+    default: Scalar
+    choices: tuple[Scalar, ...] = ()
+    minimum: int | None = None
+    help: str = ""
+
+
+CACHE = Param("cache", "cold", ("cold", "warm"), help="a ring of buffers, or one set reused")
+DATA = Param("data", "uniform", ("uniform", "integers"), help="-1 to 1, or 0 to 9")
+SEED = Param("seed", 42, minimum=0, help="of the input data")
+
+
+@dataclass(frozen=True)
+class ImplInfo:
+    backend: str
+    name: str
+    default: bool  # runs when a sweep names no impls
+    # The impl's own axes, such as a tile size. A sweep that does not set one runs every value
+    # listed here, and each is always part of the case's key.
+    params: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """All that planning needs to know of an op, without the op's code."""
+
+    name: str
+    family: str  # its table: a group such as `elementwise`, or the op's own name
+    summary: str
+    size_kind: SizeKind
+    default_sizes: tuple[str, ...]  # as a config would write them
+    params: tuple[Param, ...]  # with CACHE, DATA and SEED where they mean something
+    impls: tuple[ImplInfo, ...]
+    ranks: tuple[int, ...] = ()  # the ranks that an ELEMENTS op takes; empty for any
+    fixed_dtype: str | None = None  # set where `dtypes` means nothing to the op
+    fixed_impl: bool = False  # true where `impls` means nothing to the op
+    source: str | None = None  # a user's op: `/absolute/file.py:name`
+    files: tuple[str, ...] = ()  # a user's op: its file, its kernels and the modules beside it
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def format_scalar(value: Scalar) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    backend: str
+    impl: str
+    dtype: str
+    shape: Shape
+    params: tuple[tuple[str, Scalar], ...] = ()  # sorted; only those away from their default
+    source: str | None = None  # as OpInfo.source
+
+    @property
+    def settings(self) -> list[str]:
+        return [f"{name}={format_scalar(value)}" for name, value in self.params]
+
+    @property
+    def key(self) -> str:
+        axes = [self.op, self.backend, self.impl, self.dtype, format_shape(self.shape)]
+        return "/".join(axes + self.settings)
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    api: str  # numpy, cuda, rocm, opencl, vulkan, metal, d3d12 or opengl
+    ordinal: int  # its place in the backend's own list, by which a worker opens it
+    name: str
+    kind: Literal["discrete", "integrated", "cpu"]
+    driver: str = ""
+    uuid: str = ""  # as nvidia-smi writes it, whichever API reported it
+    pci: str = ""  # such as 0000:3b:00.0
+    memory_bytes: int | None = None
+
+    @property
+    def device_type(self) -> str:
+        return "cpu" if self.kind == "cpu" else "gpu"
+
+    @property
+    def device_id(self) -> str:
+        return self.uuid or self.pci
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a worker learned of one case. Field names are the profile's columns."""
+
+    status: Status
+    reason: str = ""
+    flags: tuple[Flag, ...] = ()
+    note: str = ""
+    time_s: float | None = None
+    clock: str = ""
+    noise: float | None = None
+    samples: int | None = None
+    dropped_samples: int | None = None
+    sampling_s: float | None = None
+    samples_s: tuple[float, ...] = ()
+    wall_s: float | None = None
+    first_call_s: float | None = None
+    bytes: int | None = None
+    flops: int | None = None
+    input_bytes: int | None = None
+    output_bytes: int | None = None
+    gb_per_s: float | None = None
+    gflop_per_s: float | None = None
+    peak_gb_per_s: float | None = None  # of the memory; for a transfer, of the link
+    peak_gflop_per_s: float | None = None
+    peak_source: str = ""
+    max_error: float | None = None
+    tolerance: float | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spill_bytes: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    temperature_c: int | None = None
+    throttle_reasons: str = ""
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
+    other_processes: int | None = None
+    blas: str = ""
+    threads: int | None = None
+    on_battery: bool | None = None
+    versions: str = ""  # `name=version`, separated by spaces

@@ -1,0 +1,1 @@
+"""Where a program's GPU time goes."""

@@ -1,0 +1,1 @@
+"""Tables, Markdown, HTML and traces."""

@@ -1,0 +1,1 @@
+"""The parent process: devices, rounds and the supervision of workers."""

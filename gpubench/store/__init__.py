@@ -1,0 +1,1 @@
+"""The profile's CSV format, and exports."""

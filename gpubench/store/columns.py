@@ -1,0 +1,78 @@
+"""The profile's columns, in order, with the type of each."""
+
+FORMAT = 1
+
+COLUMNS: dict[str, type] = {
+    "format": int,
+    "case": str,
+    "run_id": str,
+    "started": str,
+    "op": str,
+    "backend": str,
+    "api": str,
+    "impl": str,
+    "dtype": str,
+    "shape": str,
+    "size_bytes": int,  # of one operand, the largest
+    "params": str,  # `name=value`, separated by slashes, as in `case`
+    "round": int,
+    "status": str,
+    "reason": str,
+    "flags": str,  # separated by spaces
+    "time_s": float,
+    "clock": str,
+    "noise": float,
+    "samples": int,
+    "wall_s": float,
+    "first_call_s": float,
+    "bytes": int,
+    "flops": int,
+    "gb_per_s": float,
+    "gflop_per_s": float,
+    "max_error": float,
+    "tolerance": float,
+    "host": str,
+    "device": str,
+    "device_type": str,
+    "device_id": str,
+    "driver": str,
+    "family": str,
+    "note": str,
+    "input_bytes": int,
+    "output_bytes": int,
+    "peak_gb_per_s": float,
+    "peak_gflop_per_s": float,
+    "peak_source": str,
+    "registers": int,
+    "shared_bytes": int,
+    "spill_bytes": int,
+    # The gate's limits for the case. A threshold of 0.05 is 5%.
+    "threshold": float,
+    "min_gb_per_s": float,
+    "min_gflop_per_s": float,
+    "max_time_s": float,
+    # Telemetry.
+    "sm_clock_mhz": int,
+    "memory_clock_mhz": int,
+    "power_w": float,
+    "power_limit_w": float,
+    "temperature_c": int,
+    "throttle_reasons": str,
+    "pcie_generation": int,
+    "pcie_width": int,
+    "other_processes": int,
+    # How and where the run was made.
+    "numa_node": int,
+    "parallel": bool,
+    "blas": str,
+    "threads": int,
+    "on_battery": bool,
+    "versions": str,
+    "git_commit": str,
+    "config": str,  # the config's path or the preset's name, as typed
+    "seed": int,
+    "budget_s": float,
+    "sampling_s": float,
+    "dropped_samples": int,
+    "samples_s": str,  # up to 200 raw samples, separated by spaces
+}

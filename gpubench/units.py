@@ -1,0 +1,26 @@
+"""Quantities as people read them."""
+
+import math
+
+
+def three_digits(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    rounded = float(f"{value:.3g}")
+    decimals = max(0, 2 - math.floor(math.log10(abs(rounded))))
+    return f"{value:,.{decimals}f}"
+
+
+def format_bytes(count: float) -> str:
+    units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = min((max(int(count), 1).bit_length() - 1) // 10, len(units) - 1)
+    value = count / 1024**power
+    return f"{int(value) if value == int(value) else three_digits(value)} {units[power]}"
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if abs(seconds) >= 0.9995 * scale:
+            return f"{three_digits(seconds / scale)} {unit}"
+    return f"{three_digits(seconds * 1e9)} ns"

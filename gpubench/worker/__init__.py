@@ -1,0 +1,1 @@
+"""The child process: prepare, check and time cases on one device."""
