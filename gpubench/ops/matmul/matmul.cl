@@ -1,0 +1,242 @@
+// C = alpha * op(A) * op(B) + beta * C, row-major. tiling.py picks the kernels and their defines.
+//
+//   A_ALONG_K, B_ALONG_K   whether neighbours in the operand's memory are neighbours along k
+//   SPLIT                  k is cut into slices, each of which writes a whole m x n matrix of
+//                          unrounded sums; `combine` then adds those up
+
+#if SPLIT
+typedef real result;
+#define from_result(value) (value)
+#define to_result(value) (value)
+#else
+typedef stored result;
+#define from_result widen
+#define to_result narrow
+#endif
+
+// With beta = 0, C may hold anything, NaN included, and is not read.
+FUNCTION void update(GLOBAL result *c, real sum, real alpha, real beta) {
+    real value = alpha * sum;
+    if (beta != 0) value += beta * from_result(*c);
+    *c = to_result(value);
+}
+
+#ifndef TILE_M
+
+// For matrices too thin to fill a tile: a thread for each element of C and each slice of k.
+// Slices interleave, so that threads side by side can read memory side by side.
+KERNEL(THREADS) thin(const GLOBAL stored *RESTRICT a, const GLOBAL stored *RESTRICT b,
+                     GLOBAL result *RESTRICT c, u32 m, u32 n, u32 k, u32 slices, real alpha,
+                     real beta) {
+    u32 id = GROUP_ID * THREADS + LOCAL_ID;
+    if (id >= m * n * slices) return;
+    bool along_k = m > n ? A_ALONG_K : B_ALONG_K;  // of the larger operand
+    u32 slice = along_k ? id % slices : id / (m * n);
+    u32 element = along_k ? id / slices : id % (m * n);
+    u32 row = element / n, column = element % n;
+
+    real sum = 0;
+    for (u32 depth = slice; depth < k; depth += slices) {
+        sum += widen(a[A_ALONG_K ? row * k + depth : depth * m + row]) *
+               widen(b[B_ALONG_K ? column * k + depth : depth * n + column]);
+    }
+    update(c + slice * m * n + element, sum, alpha, beta);
+}
+
+KERNEL(THREADS) combine(const GLOBAL real *RESTRICT sums, GLOBAL result *RESTRICT c, u32 m, u32 n,
+                        u32 slices, real alpha, real beta) {
+    u32 element = GROUP_ID * THREADS + LOCAL_ID;
+    if (element >= m * n) return;
+    real sum = 0;
+    for (u32 slice = 0; slice < slices; slice++) sum += sums[slice * m * n + element];
+    update(c + element, sum, alpha, beta);
+}
+
+#else
+
+// A group computes TILE_M x TILE_N results, and each of its threads ROWS x COLUMNS of them, in
+// steps of TILE_K. Data moves in quads of four elements; with QUAD_ALIGNED, each in one access.
+
+#if CUDA
+#define QUAD_OF(type) struct __align__(4 * sizeof(type)) { type x, y, z, w; }
+#else
+#define QUAD_OF(type) type __attribute__((ext_vector_type(4)))
+#endif
+typedef QUAD_OF(real) quad;
+typedef QUAD_OF(stored) stored_quad;
+typedef QUAD_OF(result) result_quad;
+
+#define DOWN (TILE_M / ROWS)
+#define ACROSS (TILE_N / COLUMNS)
+// Quads that a thread fetches in a step, for a tile that is `side` wide.
+#define FETCHES(side) ((side) * TILE_K / 4 / THREADS)
+// Shared tiles have a line for each k. A quad of padding spreads transposing writes over banks.
+#define LINE(side) ((side) / 4 + 1)
+
+typedef struct {
+    u32 depth, side;
+} place;
+
+// Where a thread's quad starts in the tile. Threads side by side read memory side by side.
+FUNCTION place locate(u32 fetch, u32 side, bool along_k) {
+    u32 quads = (along_k ? TILE_K : side) / 4;
+    u32 minor = LOCAL_ID % quads * 4, major = LOCAL_ID / quads + fetch * (THREADS / quads);
+    place at = {along_k ? minor : major, along_k ? major : minor};
+    return at;
+}
+
+// Reads this thread's share of the tile at `corner`, with zeros from `depth` on.
+FUNCTION void fetch_tile(stored_quad *held, const GLOBAL stored *corner, u32 pitch, u32 side,
+                         bool along_k, u32 depth) {
+#pragma unroll
+    for (u32 i = 0; i < FETCHES(side); i++) {
+        place at = locate(i, side, along_k);
+        const GLOBAL stored *from =
+            corner + (along_k ? at.side * pitch + at.depth : at.depth * pitch + at.side);
+        bool whole = depth == TILE_K;
+        stored_quad value = {0, 0, 0, 0};
+#if QUAD_ALIGNED
+        if (whole || at.depth < depth) value = *(const GLOBAL stored_quad *)from;
+#else
+        if (whole || at.depth < depth) value.x = from[0];
+        if (whole || at.depth + 1 * along_k < depth) value.y = from[1];
+        if (whole || at.depth + 2 * along_k < depth) value.z = from[2];
+        if (whole || at.depth + 3 * along_k < depth) value.w = from[3];
+#endif
+        held[i] = value;
+    }
+}
+
+FUNCTION void share_tile(SHARED_POINTER quad *tile, const stored_quad *held, u32 side,
+                         bool along_k) {
+#pragma unroll
+    for (u32 i = 0; i < FETCHES(side); i++) {
+        place at = locate(i, side, along_k);
+        quad value = {widen(held[i].x), widen(held[i].y), widen(held[i].z), widen(held[i].w)};
+        if (along_k) {
+            SHARED_POINTER real *to = (SHARED_POINTER real *)(tile + at.depth * LINE(side));
+            to[at.side] = value.x;
+            to[at.side + 4 * LINE(side)] = value.y;
+            to[at.side + 8 * LINE(side)] = value.z;
+            to[at.side + 12 * LINE(side)] = value.w;
+        } else {
+            tile[at.depth * LINE(side) + at.side / 4] = value;
+        }
+    }
+}
+
+FUNCTION void add_scaled(quad *sum, real scale, quad value) {
+#if CUDA
+    sum->x += scale * value.x;
+    sum->y += scale * value.y;
+    sum->z += scale * value.z;
+    sum->w += scale * value.w;
+#else
+    *sum += scale * value;
+#endif
+}
+
+// One step. A thread's quads lie DOWN and ACROSS apart, so that a warp reads adjacent ones.
+FUNCTION void multiply(quad sums[ROWS][COLUMNS / 4], const SHARED_POINTER quad *a,
+                       const SHARED_POINTER quad *b) {
+#pragma unroll
+    for (u32 depth = 0; depth < TILE_K; depth++) {
+#pragma unroll
+        for (u32 i = 0; i < ROWS / 4; i++) {
+            quad left = a[depth * LINE(TILE_M) + i * DOWN];
+#pragma unroll
+            for (u32 j = 0; j < COLUMNS / 4; j++) {
+                quad right = b[depth * LINE(TILE_N) + j * ACROSS];
+                add_scaled(&sums[4 * i][j], left.x, right);
+                add_scaled(&sums[4 * i + 1][j], left.y, right);
+                add_scaled(&sums[4 * i + 2][j], left.z, right);
+                add_scaled(&sums[4 * i + 3][j], left.w, right);
+            }
+        }
+    }
+}
+
+// Writes a quad that starts at `column`, less what lies before `first`.
+FUNCTION void update_quad(GLOBAL result *row, u32 column, u32 first, quad sum, real alpha,
+                          real beta) {
+#if QUAD_ALIGNED
+    if (column < first) return;
+    GLOBAL result_quad *to = (GLOBAL result_quad *)(row + column);
+    quad value = {alpha * sum.x, alpha * sum.y, alpha * sum.z, alpha * sum.w};
+    if (beta != 0) {
+        result_quad old = *to;
+        quad wide = {from_result(old.x), from_result(old.y), from_result(old.z),
+                     from_result(old.w)};
+        add_scaled(&value, beta, wide);
+    }
+    result_quad rounded = {to_result(value.x), to_result(value.y), to_result(value.z),
+                           to_result(value.w)};
+    *to = rounded;
+#else
+    if (column >= first) update(row + column, sum.x, alpha, beta);
+    if (column + 1 >= first) update(row + column + 1, sum.y, alpha, beta);
+    if (column + 2 >= first) update(row + column + 2, sum.z, alpha, beta);
+    if (column + 3 >= first) update(row + column + 3, sum.w, alpha, beta);
+#endif
+}
+
+// Needs m >= TILE_M and n >= TILE_N. `span` is the length of a slice of k.
+KERNEL(THREADS) tiled(const GLOBAL stored *RESTRICT a, const GLOBAL stored *RESTRICT b,
+                      GLOBAL result *RESTRICT c, u32 m, u32 n, u32 k, u32 span, real alpha,
+                      real beta) {
+    // Two of each, so that a step fills one while it reads the other, and needs one barrier.
+    SHARED quad a_tiles[2][TILE_K * LINE(TILE_M)];
+    SHARED quad b_tiles[2][TILE_K * LINE(TILE_N)];
+
+    u32 tiles_down = (m + TILE_M - 1) / TILE_M, tiles_across = (n + TILE_N - 1) / TILE_N;
+    u32 slice = GROUP_ID / (tiles_down * tiles_across);
+    u32 first_row = GROUP_ID / tiles_across % tiles_down * TILE_M;
+    u32 first_column = GROUP_ID % tiles_across * TILE_N;
+    // A tile that would cross the edge moves inwards, so that no load needs a guard. What it
+    // then shares with its neighbour, it does not write.
+    u32 top = min(first_row, m - TILE_M), left = min(first_column, n - TILE_N);
+    // Threads pair up in both directions, which lets NVIDIA serve a warp's quads in two
+    // shared-memory cycles rather than four.
+    u32 x = LOCAL_ID / 2 % ACROSS, y = LOCAL_ID / (2 * ACROSS) * 2 + LOCAL_ID % 2;
+
+    u32 start = slice * span, length = min(span, k - start);
+    u32 a_pitch = A_ALONG_K ? k : m, a_stride = A_ALONG_K ? 1 : m;
+    u32 b_pitch = B_ALONG_K ? k : n, b_stride = B_ALONG_K ? 1 : n;
+    a += start * a_stride + top * (A_ALONG_K ? k : 1);
+    b += start * b_stride + left * (B_ALONG_K ? k : 1);
+
+    // The odd part of k goes first, which leaves the loop whole steps.
+    u32 odd = (length - 1) % TILE_K + 1, steps = (length + TILE_K - 1) / TILE_K;
+    stored_quad a_held[FETCHES(TILE_M)], b_held[FETCHES(TILE_N)];
+    fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, odd);
+    fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, odd);
+    a += odd * a_stride;
+    b += odd * b_stride;
+
+    quad sums[ROWS][COLUMNS / 4] = {{{0, 0, 0, 0}}};
+    for (u32 step = 0; step < steps; step++) {
+        share_tile(a_tiles[step % 2], a_held, TILE_M, A_ALONG_K);
+        share_tile(b_tiles[step % 2], b_held, TILE_N, B_ALONG_K);
+        BARRIER();
+        if (step + 1 < steps) {  // these loads are in flight during the arithmetic
+            fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, TILE_K);
+            fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, TILE_K);
+            a += TILE_K * a_stride;
+            b += TILE_K * b_stride;
+        }
+        multiply(sums, a_tiles[step % 2] + y, b_tiles[step % 2] + x);
+    }
+
+#pragma unroll
+    for (u32 i = 0; i < ROWS; i++) {
+        u32 row = top + 4 * (y + i / 4 * DOWN) + i % 4;
+        if (row < first_row) continue;
+#pragma unroll
+        for (u32 j = 0; j < COLUMNS / 4; j++) {
+            update_quad(c + (slice * m + row) * n, left + 4 * (x + j * ACROSS), first_column,
+                        sums[i][j], alpha, beta);
+        }
+    }
+}
+
+#endif
