@@ -1,0 +1,48 @@
+"""Fills in from a case's key what another tool left out, or a spreadsheet changed."""
+
+import math
+import re
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from gpubench.model import ITEM_BYTES
+from gpubench.store.checks import Columns
+from gpubench.store.sheet import Sheet
+
+_AXES = ("op", "backend", "impl", "dtype", "shape", "params")
+_KEY = re.compile(
+    r"([^/]+)/([^/]+)/([^/]+)/([^/]+)/([0-9]{1,19}(?:x[0-9]{1,19}){0,31})(?:/([^/=]+=.*))?", re.S
+)
+
+
+def fill_axes(sheet: Sheet, columns: Columns) -> None:
+    codes, keys = pd.factorize(columns["case"])
+    parsed = np.array([_axes_of(key) for key in keys], object).reshape(-1, len(_AXES))
+    axes = {name: values[codes] for name, values in zip(_AXES, parsed.T, strict=True)}
+    keyed = axes["shape"] != ""
+    # The key outranks the shape column, where 134217728 may have become 1.34E+08.
+    columns["shape"] = np.where(keyed, axes["shape"], columns["shape"])
+    for name, values in axes.items():
+        columns[name] = np.where(columns[name] == "", values, columns[name])
+    columns["family"] = np.where(keyed & (columns["family"] == ""), axes["op"], columns["family"])
+
+    sizes = columns["size_bytes"]
+    shortened = sheet.map("size_bytes", lambda cell: "e+" in cell.lower(), bool)
+    for index in np.flatnonzero(shortened & keyed):
+        sizes[index] = _exact_size(sizes[index], axes["shape"][index], axes["dtype"][index])
+
+
+def _axes_of(key: str) -> tuple[str, ...]:
+    match = _KEY.fullmatch(key)
+    return match.groups("") if match else (key, "", "", "", "", "")
+
+
+def _exact_size(rounded: float, shape: str, dtype: str) -> float:
+    """Rules match an operand's bytes exactly, so take the operand that rounds to this size."""
+    sides = [float(side) for side in shape.split("x")]
+    # The whole shape, a batch of 2×2 matrices, or one operand of a product.
+    counts = [math.prod(sides), 4 * sides[0], *map(math.prod, combinations(sides, 2))]
+    sizes = (count * ITEM_BYTES.get(dtype, 0) for count in counts)
+    return next((size for size in sizes if math.isclose(size, rounded, rel_tol=0.005)), rounded)

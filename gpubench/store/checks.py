@@ -1,0 +1,112 @@
+"""Refuses rows that would otherwise be misread, naming the row and the column."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubench.errors import InputError
+from gpubench.model import Status
+from gpubench.store.cells import MANGLED
+from gpubench.store.columns import COLUMNS, FORMAT
+from gpubench.store.numbers import last_place
+from gpubench.store.sheet import Sheet
+
+Columns = dict[str, NDArray[Any]]
+
+_IDENTITIES = ("case", "run_id", "host", "device", "device_id")
+_SIGNED = ("numa_node", "temperature_c", "seed")
+_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d)?([.,]\d+)?( [AP]M)?")
+_ROUNDING = 0.006  # a little more than is lost at three digits, which spreadsheets keep
+_USE_ORIGINAL = "Use the file as it was before a spreadsheet saved it"
+
+
+def check_header(sheet: Sheet, needs: Iterable[str]) -> None:
+    # First, since a later format may have other columns.
+    later = sheet.values("format") > FORMAT
+    cause = f"is later than format {FORMAT}, which this version reads. Install a newer gpubench"
+    sheet.refuse(later, "format", cause)
+    block = sheet.blocks[0]
+    if missing := [name for name in needs if name not in block.header]:
+        raise InputError(
+            f"{block.path} has no column {' or '.join(missing)}. "
+            f"This command needs {', '.join(needs)}."
+        )
+
+
+def parse_status(cell: str) -> str:
+    try:
+        return Status(cell.strip().lower()).value
+    except ValueError:
+        raise ValueError(f"is not a status. Use one of {', '.join(Status)}") from None
+
+
+def check_rows(sheet: Sheet, columns: Columns, warn: Callable[[str], None]) -> None:
+    ok = columns["status"] == Status.OK.value
+    sheet.refuse(columns["case"] == "", "case", "names no case. Name it, or remove the row")
+    sheet.refuse(ok & (columns["device"] == ""), "device", "names no device. Give its model")
+    _check_times(sheet, columns, ok, warn)
+    _check_numbers(sheet, columns)
+    _check_identities(sheet, columns)
+
+
+def _check_numbers(sheet: Sheet, columns: Columns) -> None:
+    for name, values in columns.items():
+        if COLUMNS[name] is str or name not in sheet:
+            continue
+        if name not in _SIGNED:
+            sheet.refuse(values < 0, name, "is negative")
+        if COLUMNS[name] is int:
+            broken = np.isinf(values) | (np.floor(values) < values)
+            sheet.refuse(broken, name, "is not a whole number")
+    bare = sheet.map("threshold", lambda cell: cell.strip().isdecimal(), bool)
+    cause = "may be a percentage or a share. Write five percent as 5% or 0.05"
+    sheet.refuse(bare & (columns["threshold"] >= 1), "threshold", cause)
+
+
+def _check_identities(sheet: Sheet, columns: Columns) -> None:
+    cause = f"is what a spreadsheet made of a name. {_USE_ORIGINAL}"
+    for name in _IDENTITIES:
+        sheet.refuse(sheet.map(name, lambda c: bool(MANGLED.fullmatch(c)), bool), name, cause)
+    # gpubench writes a PCI address with its domain, which a spreadsheet may take for hours.
+    as_time = sheet.map("device_id", lambda cell: bool(_TIME_OF_DAY.fullmatch(cell)), bool)
+    sheet.refuse(as_time & (columns["run_id"] != ""), "device_id", cause)
+
+
+def _check_times(
+    sheet: Sheet, columns: Columns, ok: NDArray[np.bool_], warn: Callable[[str], None]
+) -> None:
+    times = columns["time_s"]
+    rounded = f"Times need three digits, as in 1.25e-06. {_USE_ORIGINAL}"
+    sheet.refuse(ok & (times == 0), "time_s", f"is no time; it may have been rounded. {rounded}")
+    valid = np.isfinite(times) & (times > 0)
+    sheet.refuse(ok & ~valid, "time_s", "is no time. An ok row needs its seconds, above zero")
+    if not ok.any():
+        return
+    with np.errstate(all="ignore"):
+        implied = columns["bytes"] / columns["gb_per_s"] / 1e9
+        lost = np.abs(implied - times)
+        for index in np.flatnonzero(ok & (lost > 2 * _ROUNDING * times)):
+            if lost[index] <= last_place(sheet.cell("time_s", index)) / 2:
+                cause = f"was rounded: the row's rate gives {implied[index]:.3g}. {rounded}"
+                raise sheet.refusal(index, "time_s", cause)
+    _warn_of_fixed_decimals(sheet, int(np.where(ok, times, np.inf).argmin()), times, warn)
+
+
+def _warn_of_fixed_decimals(
+    sheet: Sheet, shortest: int, times: NDArray[np.float64], warn: Callable[[str], None]
+) -> None:
+    """Without a rate to check it by, 0.002 may be exact; beside 0.120 it was rounded."""
+    place = last_place(sheet.cell("time_s", shortest))
+    error = place / 2 / times[shortest]
+    if error <= _ROUNDING:
+        return
+    cells = [cell.strip() for cell in sheet.distinct("time_s")]
+    fixed = [cell for cell in cells if re.fullmatch(r"\d+[.,]\d+", cell)]
+    if {last_place(cell) for cell in fixed} == {place} and any(c.endswith("0") for c in fixed):
+        warn(
+            f"{sheet.place(shortest)}, column time_s: times have a fixed number of decimals, so "
+            f"this one is known only to ±{error:.0%}. Write them as in 1.25e-06."
+        )

@@ -1,0 +1,99 @@
+"""The one reader of profiles: what the file means, or a refusal that says where and why."""
+
+import os
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpubench.errors import InputError
+from gpubench.store.axes import fill_axes
+from gpubench.store.checks import Columns, check_header, check_rows, parse_status
+from gpubench.store.columns import COLUMNS
+from gpubench.store.records import ESSENTIAL, Block, read_blocks
+from gpubench.store.sheet import Sheet
+
+MAX_BYTES = 4 * 2**30  # of one file
+RAW_SAMPLES = ("samples_s",)  # four fifths of a profile
+
+AnyPath = str | os.PathLike[str]
+
+
+def read_profiles(
+    paths: AnyPath | Iterable[AnyPath],
+    *,
+    needs: Iterable[str] = (),
+    without: Collection[str] = (),
+    warn: Callable[[str], None] = warnings.warn,
+) -> pd.DataFrame:
+    """The rows of these files and folders, in order, with every column of the format.
+
+    Numbers and truth values are float64, NaN where empty; text is str, "" where empty. Each file
+    must have the columns in `needs`, besides case, device, status and time_s. Columns in `without`
+    come back empty, which saves their time and memory: see RAW_SAMPLES.
+    """
+    needs = list(dict.fromkeys([*ESSENTIAL, *needs]))
+    blocks = (block for path in _files(paths) for block in read_blocks(path, without, warn))
+    parts = [_typed(sheet, needs, warn) for sheet in _sheets(blocks, without)]
+    return pd.DataFrame(
+        {
+            name: pd.Series(
+                np.concatenate([part.pop(name) for part in parts]),
+                dtype=str if kind is str else float,
+            )
+            for name, kind in COLUMNS.items()
+        },
+        copy=False,
+    )
+
+
+def _files(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    """Each file once, however often it is named: its rows are not further rounds."""
+    files: dict[str, Path] = {}
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        try:
+            for file in _profiles_in(path) if path.is_dir() else [path]:
+                if file.stat().st_size > MAX_BYTES:
+                    raise InputError(f"{file} is over {MAX_BYTES >> 30} GiB. Split it.")
+                files.setdefault(os.path.realpath(file), file)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    if not files:
+        raise InputError("No profile was given. `gpubench run` writes one.")
+    return list(files.values())
+
+
+def _profiles_in(folder: Path) -> list[Path]:
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        # Office programs and macOS leave hidden companions beside a file.
+        if file.suffix.lower() == ".csv" and not file.name.startswith((".", "~$"))
+    )
+    if not files:
+        raise InputError(f"{folder} holds no .csv file. Name a profile, or the folder it is in.")
+    return files
+
+
+def _sheets(blocks: Iterable[Block], without: Collection[str]) -> Iterator[Sheet]:
+    """A fleet's thousand small files are converted as one, unless each may have its own locale."""
+    for _, group in groupby(blocks, lambda block: (block.separator, block.header)):
+        alike = list(group)
+        sheet = Sheet(alike, without)
+        if len(alike) == 1 or sheet.is_plain:
+            yield sheet
+        else:
+            yield from (Sheet([block], without) for block in alike)
+
+
+def _typed(sheet: Sheet, needs: Sequence[str], warn: Callable[[str], None]) -> Columns:
+    check_header(sheet, needs)
+    columns = {name: sheet.values(name) for name in COLUMNS}
+    if sheet.length:
+        columns["status"] = sheet.map("status", parse_status, object)
+        check_rows(sheet, columns, warn)
+        fill_axes(sheet, columns)
+    return columns
