@@ -1,0 +1,116 @@
+"""Where a program's time went, from the rows that `gpubench profile` wrote."""
+
+import re
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpubench.render.console import plain
+from gpubench.units import format_bytes, format_seconds, three_digits
+
+_MOST_TRACED_ROWS = 30
+_LONGEST_KERNEL_NAME = 72
+_QUALIFIER = re.compile(r"\b(?:\w+::)+(?=[A-Za-z_])")
+
+
+def print_program(frame: pd.DataFrame, console: Console) -> None:
+    """A table for each run and device among the rows of family `profile`."""
+    rows = frame[frame["family"] == "profile"]
+    device = ["run_id", "host", "api", "device", "device_id"]
+    for index, (_, group) in enumerate(rows.groupby(device, sort=False)):
+        if index:
+            console.print()
+        _print_device(group, console)
+
+
+def _print_device(rows: pd.DataFrame, console: Console) -> None:
+    first = rows.iloc[0]
+    where = " ".join(filter(None, [first["api"], first["device_id"][:12]]))
+    title = f"{first['config']} on {first['device']}" + (f" ({where})" if where else "")
+    console.print(plain(title, "bold"))
+    totals = rows[rows["impl"] == "total"].to_dict("records")
+    names = rows[rows["impl"] != "total"].sort_values("sampling_s", ascending=False, kind="stable")
+    if len(names):
+        _print_names(names, totals[0] if totals else None, console)
+    for total in totals:
+        for line in _summary(total):
+            console.print(plain(line))
+
+
+def _print_names(names: pd.DataFrame, total: dict[Any, Any] | None, console: Console) -> None:
+    traced = names[names["impl"] != "region"]
+    hidden = traced.iloc[_MOST_TRACED_ROWS:]
+    busy_s = total["time_s"] if total else float("nan")
+    lines = [
+        # Where kernels make up the total, a region holds idle time too and is no share of it.
+        _cells(row, float("nan") if len(traced) and row["impl"] == "region" else busy_s)
+        for row in names.drop(hidden.index).to_dict("records")
+    ]
+    if len(hidden):
+        rest = _sums(hidden["samples"].sum(), hidden["sampling_s"].sum(), busy_s)
+        lines.append({"name": f"({len(hidden)} more in the CSV)", **rest})
+    if total:
+        lines.append({"name": total["op"], **_sums(total["samples"], busy_s, busy_s)})
+    console.print(_table(lines))
+
+
+def _table(lines: list[dict[str, str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("name", overflow="fold")
+    figures = ("calls", "total", "share", "median", "bytes", "GB/s", "GFLOP/s")
+    shown = [figure for figure in figures if any(line.get(figure) for line in lines)]
+    for figure in shown:
+        table.add_column(figure, justify="right", no_wrap=True)
+    for line in lines:
+        table.add_row(plain(line["name"]), *(Text(line.get(figure, "")) for figure in shown))
+    return table
+
+
+def _cells(row: dict[Any, Any], busy_s: float) -> dict[str, str]:
+    cells = {"name": _short_name(row), **_sums(row["samples"], row["sampling_s"], busy_s)}
+    for heading, column, formatter in (
+        ("median", "time_s", format_seconds),
+        ("bytes", "bytes", format_bytes),
+        ("GB/s", "gb_per_s", three_digits),
+        ("GFLOP/s", "gflop_per_s", three_digits),
+    ):
+        if pd.notna(row[column]):
+            cells[heading] = formatter(row[column])
+    return cells
+
+
+def _sums(calls: float, seconds: float, busy_s: float) -> dict[str, str]:
+    return {
+        "calls": f"{calls:,.0f}" if pd.notna(calls) else "",
+        "total": format_seconds(seconds) if pd.notna(seconds) else "",
+        "share": f"{seconds / busy_s:.1%}" if busy_s > 0 and pd.notna(seconds) else "",
+    }
+
+
+def _short_name(row: dict[Any, Any]) -> str:
+    name = str(row["op"])
+    if row["impl"] == "region":
+        by_host = row["clock"] == "host" and row["api"]
+        return f"[{name}]" + (" host clock" if by_host else "")
+    name = _QUALIFIER.sub("", name)
+    return name if len(name) <= _LONGEST_KERNEL_NAME else name[: _LONGEST_KERNEL_NAME - 1] + "…"
+
+
+def _summary(total: dict[Any, Any]) -> list[str]:
+    lines = []
+    busy_s, run_s, window_s = total["time_s"], total["wall_s"], total["sampling_s"]
+    if busy_s >= 0 and run_s > 0 and window_s > 0:
+        state = "Idle" if total["api"] else "Outside regions"
+        lines.append(
+            f"{state} for {max(0, 1 - busy_s / run_s):.1%} of the {format_seconds(run_s)} run; "
+            f"{max(0, 1 - busy_s / window_s):.1%} from first call to last."
+        )
+    if total["dropped_samples"] > 0:
+        lines.append(f"Dropped records, left out above: {total['dropped_samples']:,.0f}.")
+    if total["reason"]:
+        lines.append(total["reason"])
+    return lines
