@@ -43,6 +43,7 @@ def read_profiles(
             name: pd.Series(
                 np.concatenate([part.pop(name) for part in parts]),
                 dtype=str if kind is str else float,
+                copy=False,
             )
             for name, kind in COLUMNS.items()
         },

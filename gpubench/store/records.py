@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -20,6 +21,7 @@ MAX_LINE = 2**20  # characters
 MAX_ROWS = 2_000_000
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
+_BLANK = _SEPARATORS + ' "'
 _STATUSES = frozenset(Status)
 
 
@@ -31,8 +33,12 @@ class Block:
     separator: str
     header: tuple[str, ...]
     columns: tuple[str, ...]  # the header, less a last column that the caller leaves out
-    lines: list[str] = field(default_factory=list)
+    text: io.BytesIO = field(default_factory=io.BytesIO)
     rows: list[int] = field(default_factory=list)  # as a spreadsheet numbers them
+
+    def add(self, row: int, line: str) -> None:
+        self.text.write(f"{line}\n".encode())
+        self.rows.append(row)
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -73,7 +79,7 @@ class _Scanner:
         self, path: Path, text: TextIO, without: Collection[str], warn: Callable[[str], None]
     ) -> None:
         self.path = path
-        self.lines: Iterator[str] = iter(lambda: text.readline(MAX_LINE), "")
+        self.lines: Iterator[str] = iter(partial(text.readline, MAX_LINE), "")
         self.without = without
         self.warn = warn
         self.blocks: list[Block] = []
@@ -117,13 +123,13 @@ class _Scanner:
                 return False
         kept = line[:end]
         pieces = kept.split('"')
-        separators = "".join(pieces[::2]).count(block.separator)
-        if len(pieces) % 2 == 0 or separators != len(block.columns) - 1:
+        unquoted = "".join(pieces[::2])
+        if len(pieces) % 2 == 0 or unquoted.count(block.separator) != len(block.columns) - 1:
             return False
-        if "time_s" in kept or "\0" in kept or not kept.lstrip(block.separator + ' "'):
+        may_be_blank = kept[0] in _BLANK and not kept.lstrip(_BLANK)
+        if may_be_blank or "time_s" in kept or "\0" in kept:
             return False
-        block.lines.append(kept)
-        block.rows.append(self.row)
+        block.add(self.row, kept)
         return True
 
     def _take_unusual(self, line: str) -> None:
@@ -171,8 +177,7 @@ class _Scanner:
         if "\0" in text:
             raise self._refusal("it holds a zero byte, so the file is damaged. Remove the row")
         cells = (cells + [""] * width)[: len(block.columns)]
-        block.lines.append(block.separator.join('"' + c.replace('"', '""') + '"' for c in cells))
-        block.rows.append(self.row)
+        block.add(self.row, block.separator.join('"' + c.replace('"', '""') + '"' for c in cells))
 
     def _split(self, line: str, separator: str, more: Iterator[str]) -> tuple[list[str], str]:
         """The cells and the text of the row that begins with this line."""

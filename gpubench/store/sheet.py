@@ -1,4 +1,4 @@
-"""Rows that share a header, as columns of text that know which file and row they came from."""
+"""Rows that share a header, as columns that know which file and row they came from."""
 
 import io
 from collections.abc import Callable, Collection, Sequence
@@ -16,33 +16,46 @@ from gpubench.store.numbers import decimal_marks, parse_number, parse_share, par
 from gpubench.store.records import Block
 
 _SHARES = ("noise", "threshold")
+_NUMBERS = [name for name, kind in COLUMNS.items() if kind in (int, float)]
+_SPELLING_MATTERS = ("time_s", "threshold", "size_bytes")
 
 
 class Sheet:
-    """Each distinct cell of a column is converted once, which is what makes reading quick."""
+    """Quick, since pandas reads plain numbers, and each distinct other cell is converted once."""
 
     def __init__(self, blocks: Sequence[Block], without: Collection[str]) -> None:
         self.blocks = blocks
-        self.length = sum(len(block.lines) for block in blocks)
-        self._columns = {
-            name: pd.factorize(cells) for name, cells in self._tokenize(without).items()
+        self.length = sum(len(block.rows) for block in blocks)
+        names = blocks[0].columns if self.length else ()
+        self._positions = {
+            name: position
+            for position, name in enumerate(names)
+            if name in COLUMNS and name not in without
         }
+        self._numbers: dict[str, NDArray[np.float64]] = {}
+        self._texts: dict[str, tuple[NDArray[np.intp], Any]] = {}  # codes, and distinct cells
+        # With any other separator, or beside a decimal comma, 1.234 may be 1234.
+        self.is_plain = not self.length or (blocks[0].separator == "," and self._read_plain())
+        if not self.is_plain:
+            self._read(as_numbers=())
 
     def __contains__(self, column: str) -> bool:
-        return column in self._columns
+        return column in self._positions
 
     def cell(self, column: str, index: int) -> str:
-        codes, distinct = self._columns[column]
+        if column not in self._texts:
+            return f"{self._numbers[column][index]:.15g}"
+        codes, distinct = self._texts[column]
         return str(distinct[codes[index]])
 
     def distinct(self, column: str) -> list[str]:
-        return list(self._columns[column][1]) if column in self else []
+        return list(self._texts[column][1]) if column in self else []
 
     def map(self, column: str, convert: Callable[[str], Any], dtype: type) -> NDArray[Any]:
         """The column, converted. A ValueError becomes a refusal of the first row at fault."""
         if column not in self:
             return np.full(self.length, convert(""), dtype)
-        codes, distinct = self._columns[column]
+        codes, distinct = self._texts[column]
         values = np.empty(len(distinct), dtype)
         for code, cell in enumerate(distinct):
             try:
@@ -57,17 +70,11 @@ class Sheet:
             return self.map(column, lambda cell: unguard(cell.strip()), object)
         if COLUMNS[column] is bool:
             return self.map(column, parse_truth, float)
-        if column in self._plain_numbers:
-            return self._plain_numbers[column]
+        if column in self._numbers:
+            return self._numbers[column]
         parse = parse_share if column in _SHARES else parse_number
-        return self.map(
-            column, lambda cell: parse(cell, self._decimal_mark if cell else None), float
-        )
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether every number is written as Python writes it, so that no locale is in play."""
-        return len(self._plain_numbers) == len(self._number_columns)
+        mark = self._decimal_mark if column in self else None
+        return self.map(column, lambda cell: parse(cell, mark), float)
 
     def refuse(self, faulty: NDArray[np.bool_], column: str, cause: str) -> None:
         if faulty.any():
@@ -86,59 +93,48 @@ class Sheet:
         raise IndexError(index)
 
     @cached_property
-    def _number_columns(self) -> list[str]:
-        return [name for name in self._columns if COLUMNS[name] in (int, float)]
-
-    @cached_property
-    def _plain_numbers(self) -> dict[str, NDArray[np.float64]]:
-        # With any other separator, or beside a decimal comma, 1.234 may be 1234.
-        if self.blocks[0].separator != ",":
-            return {}
-        columns = {}
-        for name in self._number_columns:
-            codes, distinct = self._columns[name]
-            try:
-                columns[name] = np.where(distinct == "", "nan", distinct).astype(float)[codes]
-            except ValueError:
-                if any("," in cell for cell in distinct):
-                    return {}
-        return columns
-
-    @cached_property
     def _decimal_mark(self) -> str | None:
-        cells = [cell for name in self._number_columns for cell in self.distinct(name)]
+        cells = [cell for name in _NUMBERS for cell in self.distinct(name)]
         if self.blocks[0].separator != ";" and not any("," in cell for cell in cells):
             return "."
         marks = decimal_marks(cells)
         return marks.pop() if len(marks) == 1 else None
 
-    def _tokenize(self, without: Collection[str]) -> dict[str, NDArray[np.object_]]:
-        first = self.blocks[0]
-        wanted = {
-            position: name
-            for position, name in enumerate(first.columns)
-            if name in COLUMNS and name not in without
-        }
-        if not self.length:
-            return {}
-        text = "".join(line + "\n" for block in self.blocks for line in block.lines)
+    def _read_plain(self) -> bool:
+        """False unless every number is written as Python writes it."""
+        try:
+            self._read(as_numbers=set(_NUMBERS).difference(_SPELLING_MATTERS))
+            for name in filter(self.__contains__, _SPELLING_MATTERS):
+                codes, distinct = self._texts[name]
+                self._numbers[name] = np.where(distinct == "", "nan", distinct).astype(float)[codes]
+        except (ValueError, InputError):
+            return False
+        return True
+
+    def _read(self, as_numbers: Collection[str]) -> None:
+        numbers = {position for name, position in self._positions.items() if name in as_numbers}
+        used = list(self._positions.values())
         try:
             table = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=first.separator,
+                io.BytesIO(b"".join(block.text.getvalue() for block in self.blocks)),
+                sep=self.blocks[0].separator,
                 header=None,
-                names=range(len(first.columns)),
-                usecols=list(wanted),
+                names=range(len(self.blocks[0].columns)),
+                usecols=used,
                 index_col=False,
-                dtype=object,
-                na_filter=False,
+                dtype={position: float if position in numbers else object for position in used},
+                na_values={position: ["", "nan"] for position in numbers},
+                keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
-        except ValueError:
+        except pd.errors.ParserError:
             table = pd.DataFrame()
         if len(table) != self.length:
-            quoted = (line for block in self.blocks for line in block.lines)
-            index = next((i for i, line in enumerate(quoted) if '"' in line), 0)
-            raise InputError(f"{self.place(index)} or below: a quote stands inside a cell.")
-        return {name: table[position].to_numpy() for position, name in wanted.items()}
+            raise InputError(
+                f"{self.place(0)} or below: a quote stands in the middle of a cell. "
+                "Put quotes around that cell, and double the one inside."
+            )
+        cells = {name: table[position].to_numpy() for name, position in self._positions.items()}
+        self._numbers = {name: cells[name] for name in cells if name in as_numbers}
+        self._texts = {name: pd.factorize(cells[name]) for name in cells if name not in as_numbers}
