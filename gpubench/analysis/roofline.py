@@ -1,0 +1,131 @@
+"""What limits each case: memory, arithmetic or the launch, by the device's measured ceilings."""
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.summary import CARD, has_flag
+from gpubench.analysis.transfers import TRANSFER_OPS
+from gpubench.model import Flag
+
+MEMORY, COMPUTE, LAUNCH = BOUNDS = ("memory", "compute", "launch")
+# A card has one memory, whichever API reaches it; arithmetic differs by dtype, launches by API.
+SCOPES = {MEMORY: CARD, COMPUTE: [*CARD, "dtype"], LAUNCH: [*CARD, "backend", "api"]}
+
+# Ops so simple that their rate at a large size is the memory's, and their time at a tiny one the
+# launch's.
+_STREAMING_OPS = (
+    *("add", "subtract", "multiply", "scale", "copy", "triad", "sum", "dot"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+)
+_LARGE_BYTES = 64 * 2**20
+_TINY_BYTES = {"gpu": 256 * 2**10, "cpu": 4 * 2**10}
+_LARGE_PRODUCT_FLOPS = {"gpu": 2 * 2048**3, "cpu": 2 * 512**3}
+_NEAR_PEAK = 0.7
+# The FLOPs a byte at which a device turns from memory-bound to compute-bound lie in this range.
+_LOWEST_RIDGE, _HIGHEST_RIDGE = 1, 500
+# A launch is the limit when it is half of a case's time, or a tenth and more than any other part.
+_MOSTLY_LAUNCH, _PARTLY_LAUNCH = 0.5, 0.1
+_NO_EVIDENCE = (Flag.ABOVE_PEAK, Flag.UNCHECKED, Flag.OTHER_STREAM)
+
+
+def ceilings(cases: pd.DataFrame) -> pd.DataFrame:
+    """For each `bound` and scope in SCOPES, the case that did best, and its `value`.
+
+    That is GB/s, GFLOP/s or seconds. `reached` is false where no case was of the kind and size
+    that finds the device's limit, so that `value` says only that the limit is no lower.
+    """
+    rows = _kernel_rows(cases)
+    rows = rows[~has_flag(rows, *_NO_EVIDENCE)]
+    streams = rows["op"].isin(_STREAMING_OPS)
+
+    from_cache = has_flag(rows, Flag.CACHE_RESIDENT) | rows["params"].str.contains("cache=warm")
+    large = rows["bytes"] >= _LARGE_BYTES
+    # Warm data is as good as cold once it is far too large for any cache.
+    uncached = ~from_cache | (rows["bytes"] >= 16 * _LARGE_BYTES)
+    near_peak = rows["gb_per_s"] >= _NEAR_PEAK * rows["peak_gb_per_s"]
+    finds_memory = uncached & ((streams & large) | near_peak)
+
+    arithmetic = rows["flops"] > _LOWEST_RIDGE * rows["bytes"].fillna(0)
+    product = (rows["op"] == "matmul") & (rows["impl"] == "library")
+    finds_compute = (
+        (rows["op"] == "peak_flops")
+        | (product & (rows["flops"] >= rows["device_type"].map(_LARGE_PRODUCT_FLOPS).astype(float)))
+        | (rows["gflop_per_s"] >= _NEAR_PEAK * rows["peak_gflop_per_s"])
+    )
+    tiny = rows["bytes"] <= rows["device_type"].map(_TINY_BYTES).astype(float)
+    finds_launch = (rows["op"] == "launch") | (streams & tiny)
+    return pd.concat(
+        [
+            _best(rows[uncached], MEMORY, "gb_per_s", finds_memory, large),
+            _best(rows[arithmetic], COMPUTE, "gflop_per_s", finds_compute, arithmetic),
+            _best(rows[finds_launch], LAUNCH, "time_s", finds_launch, finds_launch),
+        ],
+        ignore_index=True,
+    )
+
+
+def limits(cases: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
+    """The right kernel cases, with `intensity` (FLOPs a byte), `bound` and `share` of that ceiling.
+
+    `bound` is empty where the ceiling that applies was not reached.
+    """
+    rows = _kernel_rows(cases)
+    rows = rows[~has_flag(rows, Flag.ABOVE_PEAK)]
+    (memory, has_memory), (compute, has_compute), (launch, _) = (
+        _ceiling_of(rows, roofs, bound) for bound in BOUNDS
+    )
+    # A ceiling that was not reached is taken as low as it can be, to rule it out where possible.
+    memory_low = memory.where(has_memory, np.fmax(memory, compute / _HIGHEST_RIDGE))
+    compute_low = compute.where(has_compute, np.fmax(compute, memory * _LOWEST_RIDGE))
+    of_memory = (rows["gb_per_s"] / memory_low).fillna(0)
+    of_compute = (rows["gflop_per_s"] / compute_low).fillna(0)
+    of_launch = launch / rows["time_s"]
+
+    by_memory = has_memory & (of_memory > 0) & (of_memory >= of_compute)
+    by_compute = has_compute & (of_compute > of_memory)
+    by_launch = np.where(
+        by_memory | by_compute,
+        (of_launch > np.maximum(of_memory, of_compute)) & (of_launch >= _PARTLY_LAUNCH),
+        of_launch >= _MOSTLY_LAUNCH,
+    )
+    which = [by_launch, by_memory.to_numpy(), by_compute.to_numpy()]
+    shares = [share.to_numpy() for share in (of_launch, of_memory, of_compute)]
+    return rows.assign(
+        intensity=rows["flops"].where(rows["flops"] > 0) / rows["bytes"].where(rows["bytes"] > 0),
+        bound=pd.Series(
+            np.select(which, np.array([LAUNCH, MEMORY, COMPUTE]), ""), rows.index, dtype=str
+        ),
+        share=np.select(which, shares, np.nan),
+    )
+
+
+def _kernel_rows(cases: pd.DataFrame) -> pd.DataFrame:
+    is_kernel = ~cases["op"].isin([*TRANSFER_OPS, "alloc"]) & (cases["family"] != "profile")
+    return cases[is_kernel & (cases["status"] == "ok")]
+
+
+def _best(
+    rows: pd.DataFrame,
+    bound: str,
+    column: str,
+    finds: "pd.Series[bool]",
+    may_raise: "pd.Series[bool]",
+) -> pd.DataFrame:
+    """Once a row `finds` a ceiling, only rows that `may_raise` it count besides."""
+    rows = rows.assign(bound=bound, value=rows[column], reached=finds.loc[rows.index])
+    rows = rows[rows["value"] > 0]
+    reached = rows.groupby(SCOPES[bound])["reached"].transform("any").astype(bool)
+    counts = rows["reached"] | may_raise.loc[rows.index] | ~reached
+    ranked = rows.assign(reached=reached)[counts].sort_values(
+        ["value", "case"], ascending=[bound == LAUNCH, True]
+    )
+    return ranked.drop_duplicates(SCOPES[bound]).sort_index()
+
+
+def _ceiling_of(
+    rows: pd.DataFrame, roofs: pd.DataFrame, bound: str
+) -> tuple["pd.Series[float]", "pd.Series[bool]"]:
+    scope = SCOPES[bound]
+    found = roofs[roofs["bound"] == bound].set_index(scope)[["value", "reached"]]
+    joined = rows[scope].join(found, on=scope)
+    return joined["value"].astype(float), joined["reached"].eq(True)
