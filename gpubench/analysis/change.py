@@ -1,0 +1,187 @@
+"""Did a case change? The gate's statistics, on NumPy arrays of many cases at once.
+
+The test is Student's t on the logarithms of the rounds' times, each case by its own noise. Stray
+rounds are slow, never fast, so it is repeated with the slowest rounds of either side set aside.
+The gate's chance of a false alarm is divided among the cases and among those repeats.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+ENOUGH_ROUNDS = 3
+# With fewer rounds, allocations and transfers count as changed only beyond this.
+ERRATIC_THRESHOLD = 0.4
+
+_FALSE_ALARMS_ALL_ROUNDS = 0.008
+_FALSE_ALARMS_STRAYS_ASIDE = 0.007
+_MEDIAN_ERROR = math.sqrt(math.pi / 2)  # the standard error of a median over that of a mean
+_ROUNDING = 1e-9  # so that a change of exactly the threshold is not beyond it
+
+
+class Verdict(StrEnum):
+    """Worst first."""
+
+    FAILED = "failed"
+    MISSING = "missing"
+    SLOWER = "slower"
+    UNCLEAR = "unclear"
+    FASTER = "faster"
+    NEW = "new"
+    SAME = "same"
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """One side's times. Case i has `times[start[i]:][:count[i]]`, fastest first, at least one."""
+
+    times: Floats
+    start: Ints
+    count: Ints
+    noise: Floats  # of the samples within a round; NaN where unknown
+    samples: Floats
+
+    @property
+    def median(self) -> Floats:
+        below, above = (self.count - 1) // 2, self.count // 2
+        return (self.times[self.start + below] + self.times[self.start + above]) / 2
+
+    @property
+    def fastest(self) -> Floats:
+        return self.times[self.start]
+
+    def logs(self, cases: Ints) -> Floats:
+        """A row for each of these cases, which all have the same number of rounds."""
+        return np.log(self.times[self.start[cases, None] + np.arange(self.count[cases[0]])])
+
+
+@dataclass(frozen=True)
+class Changes:
+    """An entry a case. 0.25 is 25% more time."""
+
+    verdict: NDArray[np.str_]
+    change: Floats  # of the median
+    low: Floats
+    high: Floats
+    detectable: Floats  # the smallest slowdown that this case's noise would not hide
+    weak: Mask  # decided on too few rounds to know the noise between them
+
+
+def judge(
+    baseline: Rounds, candidate: Rounds, threshold: Floats, erratic: Mask, gate_cases: int
+) -> Changes:
+    """The verdict on each case, as one of a gate's `gate_cases`."""
+    weak = np.minimum(baseline.count, candidate.count) < ENOUGH_ROUNDS
+    allowance = np.where(weak & erratic, ERRATIC_THRESHOLD, 0)
+    needed = np.maximum(threshold, allowance) + _ROUNDING
+    shift = np.log(candidate.median / baseline.median)
+    low = np.minimum(_least_slowdown(baseline, candidate, weak, gate_cases), shift)
+    high = np.maximum(-_least_slowdown(candidate, baseline, weak, gate_cases), shift)
+    change = candidate.median / baseline.median - 1
+
+    # The median of two rounds is no defence against a stray one, so there each must agree.
+    rise = np.where(weak, candidate.fastest / baseline.median - 1, change)
+    fall = np.where(weak, candidate.median / baseline.fastest - 1, change)
+    verdict = np.select(
+        [
+            (rise > needed) & (low > 0),
+            change > threshold + _ROUNDING,
+            (fall < -needed) & (high < 0),
+        ],
+        [Verdict.SLOWER, Verdict.UNCLEAR, Verdict.FASTER],
+        Verdict.SAME,
+    )
+    detectable = np.maximum(_as_change(shift - low), allowance)
+    return Changes(verdict, change, _as_change(low), _as_change(high), detectable, weak)
+
+
+def critical_t(degrees: Floats, chance: Floats | float) -> Floats:
+    """The value that Student's t exceeds with this chance."""
+    return np.asarray(-stdtrit(degrees, chance))
+
+
+def _as_change(log_ratio: Floats) -> Floats:
+    return np.expm1(np.minimum(log_ratio, 20))  # finite, however wild the noise
+
+
+def _least_slowdown(before: Rounds, after: Rounds, weak: Mask, gate_cases: int) -> Floats:
+    """A lower confidence bound on log(after / before)."""
+    bound = np.empty(len(weak))
+    chance = _FALSE_ALARMS_ALL_ROUNDS / gate_cases
+    margin = np.hypot(_sample_margin(before, weak, chance), _sample_margin(after, weak, chance))
+    bound[weak] = np.log(after.fastest / before.median)[weak] - margin
+    for cases in _equal_counts(before.count, after.count, np.flatnonzero(~weak)):
+        bound[cases] = _bound_from_rounds(before.logs(cases), after.logs(cases), gate_cases)
+    return bound
+
+
+def _sample_margin(side: Rounds, cases: Mask, chance: float) -> Floats:
+    """How far a round's median may be off, going by its samples; 0 where they are unknown."""
+    samples = np.fmax(np.floor(side.samples[cases]), 1)
+    distinct, index = np.unique(samples, return_inverse=True)
+    critical = critical_t(np.maximum(distinct - 1, 1), chance)[index]
+    noise = np.where(samples > 1, np.fmax(side.noise[cases], 0), 0)
+    return np.asarray(critical * _MEDIAN_ERROR * noise / np.sqrt(samples))
+
+
+def _equal_counts(first: Ints, second: Ints, cases: Ints) -> Iterator[Ints]:
+    counts = first[cases] * (second.max(initial=0) + 1) + second[cases]
+    for value in np.unique(counts):
+        yield cases[counts == value]
+
+
+def _bound_from_rounds(before: Floats, after: Floats, gate_cases: int) -> Floats:
+    rounds = before.shape[1]
+    # The slower side may lose all but a fifth: leaving out its slow rounds only understates.
+    kept_before = _kept_counts(rounds, fifths=2, at_least=rounds // 2 + 1)
+    kept_after = _kept_counts(after.shape[1], fifths=4, at_least=1)
+    repeats = [(first, second) for first in kept_before for second in kept_after]
+    apart = after[:, 0] > before[:, -1]
+
+    bound = np.full(len(before), -np.inf)
+    for first, second in repeats:
+        chance = _FALSE_ALARMS_ALL_ROUNDS / gate_cases
+        if (first, second) != repeats[0]:
+            chance = _FALSE_ALARMS_STRAYS_ASIDE / gate_cases / (len(repeats) - 1)
+        # Leaving out the faster side's slow rounds overstates, so it pays for each way to choose.
+        chance *= math.exp(-_log_choices(rounds, first))
+        found = _t_bound(before[:, :first], after[:, :second], chance)
+        if first < kept_before[1]:
+            # So many slow rounds may be a second speed that the case has always had.
+            found = np.where(apart, found, np.minimum(found, 0))
+        bound = np.fmax(bound, found)
+    return bound
+
+
+def _kept_counts(rounds: int, fifths: int, at_least: int) -> list[int]:
+    """All the rounds, then a fifth fewer each time."""
+    counts = {max(rounds - round(rounds * step / 5), at_least) for step in range(fifths + 1)}
+    return sorted(counts, reverse=True)
+
+
+def _log_choices(rounds: int, kept: int) -> float:
+    return math.lgamma(rounds + 1) - math.lgamma(kept + 1) - math.lgamma(rounds - kept + 1)
+
+
+def _t_bound(before: Floats, after: Floats, chance: float) -> Floats:
+    if chance < 1e-100:  # hundreds of rounds to choose among: the test on all of them is enough
+        return np.full(len(before), -np.inf)
+    first, second = before.shape[1], after.shape[1]
+    degrees = first + second - 2
+    squares_before, squares_after = before.var(axis=1) * first, after.var(axis=1) * second
+    pooled = (squares_before + squares_after) / degrees * (1 / first + 1 / second)
+    # Many quiet rounds on one side must not vouch for a few noisy ones on the other.
+    separate = squares_before / (first * (first - 1)) + squares_after / max(
+        second * (second - 1), 1
+    )
+    error = np.sqrt(np.maximum(pooled, separate))
+    return np.asarray(after.mean(axis=1) - before.mean(axis=1) + stdtrit(degrees, chance) * error)

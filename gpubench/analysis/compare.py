@@ -1,0 +1,250 @@
+"""The gate: a verdict on each case of a candidate profile, and the exit code."""
+
+import shlex
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, judge
+from gpubench.analysis.environment import Difference, differences, settings_by_card
+from gpubench.analysis.limits import DEFAULT_THRESHOLD, has_floor, sizes_by_case, with_limits
+from gpubench.analysis.pairing import Card, cards_of, pair_cards
+from gpubench.analysis.tally import IDENTITY, Tally, backend_of, failed, is_erratic, tally
+from gpubench.errors import ExitCode, worst_exit
+from gpubench.model import Status
+
+if TYPE_CHECKING:
+    from gpubench.plan.rules import Rules
+
+CASE_COLUMNS = [
+    *IDENTITY,
+    "verdict",
+    "change",  # of the median time: 0.25 is 25% slower
+    "low",  # the interval of the change, allowing for the number of cases
+    "high",
+    "threshold",
+    "detectable",  # the smallest slowdown that the case's noise would not hide
+    "baseline_s",
+    "candidate_s",
+    "baseline_rounds",  # the clean ones
+    "candidate_rounds",
+    "weak",  # under three rounds on a side
+    "floor",  # none, met, missed or unmeasured
+    "status",  # the candidate's; empty where it has no row
+    "exit_code",  # what this case alone would make of the gate
+    "reason",
+    "command",  # runs a case that needs a look alone
+]
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    threshold: float | None = None  # replaces every case's own
+    strict: bool = False
+    across_devices: bool = False
+    allow_missing: tuple[str, ...] = ()  # globs over case keys, or their leading parts
+    rules: "Rules | None" = None  # replace the limits that are stored in the rows
+
+
+@dataclass(frozen=True)
+class Comparison:
+    cases: pd.DataFrame  # CASE_COLUMNS, worst first
+    environment: dict[Difference, list[Card]]  # each change, and the cards that saw it
+    skipped: int  # cases that the candidate skipped and the baseline has no time for
+    floors_only: bool  # there was no baseline
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(self.cases["verdict"].tolist())
+        return {verdict.value: found[verdict] for verdict in Verdict}
+
+    @property
+    def compared(self) -> int:
+        return int(self.cases["change"].notna().sum())
+
+    @property
+    def too_noisy(self) -> pd.DataFrame:
+        """The cases where a slowdown of just the threshold would go unseen, noisiest first."""
+        cases = self.cases[self.cases["verdict"].isin([Verdict.SAME, Verdict.UNCLEAR])]
+        noisy = cases[cases["detectable"] > cases["threshold"]]
+        return noisy.sort_values("detectable", ascending=False, kind="stable")
+
+    @property
+    def exit_code(self) -> ExitCode:
+        codes = [ExitCode(code) for code in self.cases["exit_code"].unique()]
+        if not (self.compared or self.floors_only):
+            codes.append(ExitCode.INCOMPLETE)
+        return worst_exit(*codes)
+
+
+def compare(
+    baseline: pd.DataFrame | None, candidate: pd.DataFrame, options: GateOptions
+) -> Comparison:
+    """Without a baseline, only the cases that have floors are judged, and there may be none."""
+    floors_only = baseline is None
+    baseline = candidate.iloc[:0] if baseline is None else baseline
+    before, after = tally(baseline), tally(candidate)
+    if options.rules is not None and len(after.cases):
+        options.rules.check_matched(sizes_by_case(before.cases, after.cases).items())
+    pairs = pair_cards(cards_of(before.cases), cards_of(after.cases), options.across_devices)
+
+    cases = with_limits(after.cases, options.rules, options.threshold)
+    partner = _partners(before.cases, cases, pairs)
+    cases = _judged(before, after, cases, partner, options)
+    if floors_only:
+        cases = cases[has_floor(cases)]
+    idle = (cases["status"] == Status.SKIPPED) & (cases["verdict"] == Verdict.NEW)
+    cases = pd.concat([cases[~idle], _absent(before.cases, partner, pairs)], ignore_index=True)
+    environment = _environment(baseline, candidate, pairs)
+    return Comparison(_finished(cases, options), environment, int(idle.sum()), floors_only)
+
+
+def _partners(before: pd.DataFrame, after: pd.DataFrame, pairs: dict[Card, Card]) -> np.ndarray:
+    """For each of the candidate's cases, its row among the baseline's timed ones, or -1."""
+    timed = before[before["rounds"] + before["contended"] > 0]
+    keys = zip(timed["case"].tolist(), cards_of(timed), strict=True)
+    rows = dict(zip(keys, timed.index.tolist(), strict=True))
+    wanted = zip(after["case"].tolist(), cards_of(after), strict=True)
+    return np.array([rows.get((key, pairs.get(card, card)), -1) for key, card in wanted], np.intp)
+
+
+def _judged(
+    before: Tally, after: Tally, cases: pd.DataFrame, partner: np.ndarray, options: GateOptions
+) -> pd.DataFrame:
+    old = before.cases.reindex(partner).set_axis(cases.index)
+    if options.rules is None:
+        cases["threshold"] = cases["threshold"].fillna(old["threshold"])
+    cases = cases.assign(
+        threshold=cases["threshold"].fillna(DEFAULT_THRESHOLD),
+        verdict=Verdict.NEW.value,
+        baseline_s=old["time_s"],
+        baseline_rounds=old["rounds"],
+        candidate_s=cases["time_s"].mask(failed(cases)),
+        candidate_rounds=cases["rounds"],
+    )
+    _rule_out(cases, paired=partner >= 0, baseline_starved=old["starved"].eq(True))
+
+    rows = np.flatnonzero((cases["verdict"] == Verdict.NEW) & (partner >= 0))
+    changes = judge(
+        before.rounds(partner[rows]),
+        after.rounds(rows),
+        cases["threshold"].to_numpy()[rows],
+        is_erratic(cases)[rows],
+        gate_cases=max(len(rows), 1),
+    )
+    judged = pd.DataFrame(vars(changes), index=rows)
+    cases.loc[rows, "verdict"] = judged.pop("verdict")
+    return cases.join(judged)
+
+
+def _rule_out(cases: pd.DataFrame, paired: np.ndarray, baseline_starved: pd.Series) -> None:
+    """Give a verdict and a reason to the cases whose times cannot be judged."""
+    ok = cases["status"] == Status.OK
+    too_few = f"Another process was using the card, and under {ENOUGH_ROUNDS} rounds were clean"
+    now_skipped = paired & (cases["status"] == Status.SKIPPED)
+    cases["reason"] = cases["reason"].mask(ok, cases["floor_note"])
+    cases["floor"] = cases["floor"].mask(~ok | cases["starved"], "none")
+    cases.loc[now_skipped, "reason"] = "Now skipped. " + cases.loc[now_skipped, "reason"]
+    cases.loc[now_skipped, "verdict"] = Verdict.MISSING.value
+    cases.loc[failed(cases), "verdict"] = Verdict.FAILED.value
+    for starved, reason in (
+        (baseline_starved, f"{too_few} in the baseline. Record it again."),
+        (cases["starved"] & (paired | has_floor(cases)), f"{too_few}. Run it on an idle card."),
+    ):
+        cases.loc[ok & starved, ["verdict", "reason"]] = [Verdict.FAILED.value, reason]
+
+
+def _absent(before: pd.DataFrame, partner: np.ndarray, pairs: dict[Card, Card]) -> pd.DataFrame:
+    """The baseline's timed cases for which the candidate has no row."""
+    lost = before[(before["rounds"] + before["contended"] > 0) & ~before.index.isin(partner)]
+    present = set(pairs.values())
+    reasons = [
+        "The candidate has no row for it."
+        if card in present
+        else "Its device is not in the candidate."
+        for card in cards_of(lost)
+    ]
+    return lost[[*IDENTITY, "config"]].assign(
+        verdict=Verdict.MISSING.value,
+        baseline_s=lost["time_s"],
+        baseline_rounds=lost["rounds"],
+        floor="none",
+        status="",
+        reason=pd.Series(reasons, index=lost.index, dtype=str),
+    )
+
+
+def _finished(cases: pd.DataFrame, options: GateOptions) -> pd.DataFrame:
+    counts = ["baseline_rounds", "candidate_rounds"]
+    cases[counts] = cases[counts].fillna(0).astype(int)
+    cases["weak"] = cases["weak"].eq(True)
+    cases["exit_code"] = _exit_codes(cases, options)
+    cases["command"] = _commands(cases)
+    rank = cases["verdict"].map({verdict: rank for rank, verdict in enumerate(Verdict)})
+    passes, right = cases["exit_code"] == ExitCode.OK, cases["status"] != Status.WRONG
+    order = np.lexsort((-cases["change"].abs(), rank, right, passes))
+    return cases[CASE_COLUMNS].iloc[order].reset_index(drop=True)
+
+
+def _exit_codes(cases: pd.DataFrame, options: GateOptions) -> np.ndarray:
+    verdict = cases["verdict"]
+    missing = (verdict == Verdict.MISSING).to_numpy(copy=True)
+    patterns = [glob for typed in options.allow_missing for glob in (typed, f"{typed}/*")]
+    missing[missing] = [
+        not any(key == glob or fnmatchcase(key, glob) for glob in patterns)
+        for key in cases.loc[missing, "case"].tolist()
+    ]
+    slow = [Verdict.SLOWER, Verdict.UNCLEAR] if options.strict else [Verdict.SLOWER]
+    return np.select(
+        [
+            cases["status"] == Status.WRONG,
+            missing | (verdict == Verdict.FAILED) | (cases["floor"] == "unmeasured"),
+            verdict.isin(slow) | (cases["floor"] == "missed"),
+        ],
+        [ExitCode.WRONG, ExitCode.INCOMPLETE, ExitCode.REGRESSION],
+        ExitCode.OK,
+    )
+
+
+def _commands(cases: pd.DataFrame) -> pd.Series:
+    notable = cases[~cases["verdict"].isin([Verdict.SAME, Verdict.NEW]) | (cases["exit_code"] > 0)]
+    shared = cases.loc[cases["status"] != "", "case"].value_counts().gt(1)
+    several = set(shared[shared].index)
+    columns = (notable[name].tolist() for name in ("case", "config", "device", "device_id"))
+    commands = [
+        _command(key, config, (card or name) if key in several else "")
+        for key, config, name, card in zip(*columns, strict=True)
+    ]
+    return pd.Series(commands, notable.index, dtype=str).reindex(cases.index, fill_value="")
+
+
+def _command(key: str, config: str, device: str) -> str:
+    if not backend_of(key):
+        return ""
+    words = [
+        *([config] if config else []),
+        "--case",
+        key,
+        *(["--device", device] if device else []),
+    ]
+    return shlex.join(["gpubench", "run", *words])
+
+
+def _environment(
+    baseline: pd.DataFrame, candidate: pd.DataFrame, pairs: dict[Card, Card]
+) -> dict[Difference, list[Card]]:
+    before, after = (settings_by_card(side, cards_of(side)) for side in (baseline, candidate))
+    changes = defaultdict(list)
+    for new, old in sorted(pairs.items()):
+        usual, found = (
+            {name: getattr(card, name) for name in ("device", "host") if getattr(card, name)}
+            | known
+            for card, known in ((old, before[old]), (new, after[new]))
+        )
+        for difference in differences(usual, found):
+            changes[difference].append(new)
+    return dict(changes)

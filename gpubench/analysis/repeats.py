@@ -1,0 +1,57 @@
+"""Which cases of a gating run get another round.
+
+A suspect is measured until it clears or the bound is reached, and is never convicted early. Every
+red verdict is thus one that a test of fixed length would have given, so the further rounds add no
+false alarms, and `compare` needs to know nothing of how a profile came to have them.
+"""
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, Ints, Mask, Verdict
+from gpubench.analysis.compare import GateOptions, compare
+from gpubench.analysis.tally import IDENTITY, tally
+from gpubench.model import Status
+
+GATING_ROUNDS = 5
+
+
+def most_rounds(rounds: int) -> int:
+    """No case is measured more often than this, in a run of `rounds` rounds."""
+    return rounds + max(rounds, ENOUGH_ROUNDS)
+
+
+def needs_another_round(verdict: np.ndarray, doubted: Mask, attempts: Ints, rounds: int) -> Mask:
+    suspect = np.isin(verdict, [Verdict.SLOWER, Verdict.UNCLEAR])
+    return np.asarray((suspect | doubted) & (attempts < most_rounds(rounds)))
+
+
+def cases_to_repeat(
+    baseline: pd.DataFrame | None,
+    candidate: pd.DataFrame,
+    options: GateOptions,
+    rounds: int,
+    *,
+    live_baseline: bool = False,
+) -> pd.DataFrame:
+    """The `case`, `device`, `host` and `device_id` of all that the next round should measure.
+
+    Call it once the run's own `rounds` are done, and after each further one until it is empty.
+    With `live_baseline`, the caller measures these cases on both sides.
+    """
+    judged = compare(baseline, candidate, options).cases[[*IDENTITY, "verdict", "floor"]]
+    cases = tally(candidate).cases.merge(judged, on=IDENTITY)
+    cases = cases[cases["status"] == Status.OK]
+    doubted = _contended(cases, rounds) | (cases["floor"] == "missed")
+    if live_baseline and baseline is not None:
+        before = tally(baseline).cases
+        short = before.loc[_contended(before, rounds), IDENTITY]
+        doubted |= pd.MultiIndex.from_frame(cases[IDENTITY]).isin(pd.MultiIndex.from_frame(short))
+    again = needs_another_round(
+        cases["verdict"].to_numpy(), doubted.to_numpy(), cases["attempts"].to_numpy(), rounds
+    )
+    return cases.loc[again, IDENTITY].reset_index(drop=True)
+
+
+def _contended(cases: pd.DataFrame, rounds: int) -> pd.Series:
+    return cases["starved"] | ((cases["contended"] > 0) & (cases["rounds"] < rounds))

@@ -1,0 +1,102 @@
+"""A profile's rounds, gathered into one row for each case on each card."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, Ints, Rounds
+from gpubench.model import BACKENDS, Flag, Status
+
+CARD = ["device", "host", "device_id"]
+IDENTITY = ["case", *CARD]
+
+# A case takes the first of these that any of its rounds has.
+_STATUSES = [Status.WRONG, Status.CRASHED, Status.TIMEOUT, Status.ERROR, Status.OK, Status.SKIPPED]
+_MEDIANS = ["time_s", "noise", "samples", "gb_per_s", "gflop_per_s"]
+# Where joined runs disagree on a limit, the strictest holds.
+_EXTREMES = {
+    "threshold": "min",
+    "min_gb_per_s": "max",
+    "min_gflop_per_s": "max",
+    "max_time_s": "min",
+    "size_bytes": "max",
+}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`cases` is sorted by IDENTITY. Its figures are medians over the clean rounds, which are
+    the right ones that had the card to themselves: `rounds` counts those, `attempts` all."""
+
+    cases: pd.DataFrame
+    times: np.ndarray
+
+    def rounds(self, rows: Ints) -> Rounds:
+        start, count, noise, samples = (
+            self.cases[name].to_numpy()[rows] for name in ("start", "rounds", "noise", "samples")
+        )
+        return Rounds(self.times, start, count, noise, samples)
+
+
+def tally(profile: pd.DataFrame) -> Tally:
+    profile = profile.reset_index(drop=True)
+    group = profile.groupby(IDENTITY).ngroup().to_numpy()
+    status, reason = _outcomes(profile)
+    rank = status.map({name: rank for rank, name in enumerate(_STATUSES)}).to_numpy()
+    worst = _first_of_each(group, _text_order(profile["config"]), _text_order(reason), rank)
+    cases = profile.loc[worst, [*IDENTITY, "device_type", "config"]].assign(
+        status=status.loc[worst], reason=reason.loc[worst]
+    )
+    cases = cases.reset_index(drop=True)
+
+    timed = (status == Status.OK).to_numpy()
+    clean = timed & ~has_flag(profile, Flag.CONTENDED).to_numpy()
+    cases["attempts"] = np.bincount(group, minlength=len(cases))
+    cases["contended"] = np.bincount(group[timed & ~clean], minlength=len(cases))
+    cases["rounds"] = np.bincount(group[clean], minlength=len(cases))
+    cases["start"] = cases["rounds"].cumsum() - cases["rounds"]
+    cases["starved"] = (cases["contended"] > 0) & (cases["rounds"] < ENOUGH_ROUNDS)
+    cases = cases.join(profile.loc[clean, _MEDIANS].groupby(group[clean]).median())
+    cases = cases.join(profile[list(_EXTREMES)].groupby(group).agg(_EXTREMES))
+    times = profile["time_s"].to_numpy(dtype=float)[clean]
+    return Tally(cases, times[np.lexsort((times, group[clean]))])
+
+
+def has_flag(profile: pd.DataFrame, flag: Flag) -> pd.Series:
+    flags = profile["flags"]
+    return flags.isin([text for text in flags.unique() if flag in text.split()])
+
+
+def failed(cases: pd.DataFrame) -> pd.Series:
+    return ~cases["status"].isin([Status.OK, Status.SKIPPED])
+
+
+def backend_of(key: str) -> str:
+    """Empty for a key that another tool made up."""
+    parts = key.split("/", 4)
+    return parts[1] if len(parts) == 5 and parts[1] in BACKENDS else ""
+
+
+def is_erratic(cases: pd.DataFrame) -> np.ndarray:
+    """Allocations and transfers move several percent from one process to the next."""
+    ops = ("alloc", "upload", "download", "roundtrip")
+    return np.array([key.partition("/")[0] in ops for key in cases["case"].tolist()], dtype=bool)
+
+
+def _outcomes(profile: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    status, reason, time = profile["status"], profile["reason"], profile["time_s"]
+    untimed = (status == Status.OK) & ~((time > 0) & np.isfinite(time))
+    unknown = ~status.isin(_STATUSES)
+    reason = reason.mask(untimed, "The row has no time.").mask(unknown, "Its status is unknown.")
+    return status.mask(untimed | unknown, Status.ERROR.value), reason
+
+
+def _text_order(texts: pd.Series) -> np.ndarray:
+    return pd.factorize(texts, sort=True)[0]
+
+
+def _first_of_each(group: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """The row of each group that sorts first, by the last key and then by those before it."""
+    order = np.lexsort((*keys, group))
+    return order[np.unique(group[order], return_index=True)[1]]

@@ -1,0 +1,85 @@
+"""A comparison for programs: JSON, CSV and JUnit XML."""
+
+import json
+import re
+from dataclasses import asdict
+from typing import Any
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from gpubench.analysis.change import Verdict
+from gpubench.analysis.compare import Comparison
+from gpubench.errors import ExitCode
+from gpubench.render.console import printable
+from gpubench.render.gate import wording
+from gpubench.store.cells import guard
+
+_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows with None for NaN, which JSON does not have."""
+    names = list(frame.columns)
+    columns = (frame[name].astype(object).where(frame[name].notna(), None) for name in names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*map(list, columns), strict=True)]
+
+
+def to_json(comparison: Comparison) -> str:
+    document = {
+        "exit_code": comparison.exit_code,
+        "counts": comparison.counts | {"skipped": comparison.skipped},
+        "environment": [
+            asdict(change) | {"devices": [card._asdict() for card in cards]}
+            for change, cards in comparison.environment.items()
+        ],
+        "notes": wording.notes(comparison),
+        "cases": records(comparison.cases),
+    }
+    return json.dumps(document, allow_nan=False) + "\n"
+
+
+def to_csv(comparison: Comparison) -> str:
+    cases = comparison.cases.copy()
+    for name in cases.select_dtypes(exclude=["number", "bool"]):
+        cases[name] = cases[name].map({text: guard(text) for text in cases[name].unique()})
+    return cases.to_csv(index=False, lineterminator="\n", float_format="%.9g")
+
+
+def to_junit(comparison: Comparison) -> bytes:
+    """A test for each case. It has a failure or an error exactly when the gate is red."""
+    suite = ElementTree.Element("testsuite", name="gpubench")
+    for row in comparison.cases.to_dict("records"):
+        _add_test(suite, row)
+    if not (comparison.compared or comparison.floors_only):
+        test = ElementTree.SubElement(
+            suite, "testcase", classname="gpubench", name="any case compared"
+        )
+        ElementTree.SubElement(test, "error", message=wording.notes(comparison)[0])
+    suite.set("tests", str(len(suite)))
+    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    root = ElementTree.Element("testsuites", suite.attrib)
+    root.append(suite)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _add_test(suite: ElementTree.Element, row: wording.Row) -> None:
+    card = " ".join(filter(None, [row["device"], row["host"], row["device_id"]]))
+    test = ElementTree.SubElement(suite, "testcase", classname=_xml(card), name=_xml(row["case"]))
+    if row["exit_code"]:
+        tag = "error" if row["exit_code"] == ExitCode.INCOMPLETE else "failure"
+    elif (
+        row["verdict"] in (Verdict.NEW, Verdict.MISSING, Verdict.UNCLEAR) and row["floor"] != "met"
+    ):
+        tag = "skipped"
+    else:
+        return
+    details = filter(None, [wording.figures(row), wording.reason(row)])
+    message = ": ".join([wording.label(row), *details])
+    outcome = ElementTree.SubElement(test, tag, message=_xml(message))
+    outcome.text = _xml(f"{message}\n{row['command']}".strip())
+
+
+def _xml(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", printable(text))

@@ -1,0 +1,74 @@
+"""A comparison in a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from gpubench.analysis.compare import Comparison
+from gpubench.errors import ExitCode
+from gpubench.render.console import plain, printable
+from gpubench.render.gate import wording
+
+LABEL_WIDTH = 11
+_LABEL_STYLES = {"faster": "green", "pass": "green", "unclear": "yellow"}
+
+
+def print_table(comparison: Comparison, console: Console) -> None:
+    code = comparison.exit_code
+    print_headline(console, wording.OUTCOMES[code], wording.headline(comparison), code)
+    print_list(console, "Changed in the environment", wording.environment_lines(comparison))
+    print_list(console, "By device", wording.card_lines(comparison))
+    rows, rest = wording.notable_cases(comparison)
+    for row in rows:
+        print_entry(
+            console, row["label"], row["title"], [wording.figures(row), wording.reason(row)]
+        )
+        if row["command"]:
+            # Left to the terminal to wrap, so that it can be copied.
+            console.print(plain(" " * LABEL_WIDTH + row["command"], "dim"), soft_wrap=True)
+    print_paragraphs(console, [rest])
+    title = "Too noisy for their threshold, with the smallest slowdown they could show"
+    print_list(console, title, wording.noisy_lines(comparison))
+    print_paragraphs(console, wording.notes(comparison))
+
+
+def print_headline(console: Console, outcome: str, counts: str, code: ExitCode) -> None:
+    console.print(plain(outcome, "bold red" if code else "bold green") + plain(f": {counts}"))
+
+
+def print_list(console: Console, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        console.print()
+        console.print(plain(title, "bold"))
+    for line in lines:
+        _print_wrapped(console, line, first=2, later=4)
+
+
+def print_entry(console: Console, label: str, title: str, details: Sequence[str]) -> None:
+    console.print()
+    first, *rest = _wrapped(console, title, LABEL_WIDTH, LABEL_WIDTH) or [""]
+    heading = "\n".join([first[LABEL_WIDTH:], *rest])
+    style = _LABEL_STYLES.get(label, "red")
+    console.print(plain(label.ljust(LABEL_WIDTH), style) + plain(heading, "bold"), soft_wrap=True)
+    for detail in details:
+        _print_wrapped(console, detail, LABEL_WIDTH, LABEL_WIDTH)
+
+
+def print_paragraphs(console: Console, paragraphs: Sequence[str]) -> None:
+    for paragraph in filter(None, paragraphs):
+        console.print()
+        _print_wrapped(console, paragraph, 0, 0)
+
+
+def _print_wrapped(console: Console, text: str, first: int, later: int) -> None:
+    for line in _wrapped(console, text, first, later):
+        console.print(plain(line), soft_wrap=True)
+
+
+def _wrapped(console: Console, text: str, first: int, later: int) -> list[str]:
+    """Keys and ids are never broken, so that they can be searched for."""
+    wrapper = textwrap.TextWrapper(
+        console.width, " " * first, " " * later, break_long_words=False, break_on_hyphens=False
+    )
+    return [line for part in printable(text).splitlines() for line in wrapper.wrap(part)]

@@ -1,0 +1,186 @@
+"""What a comparison says, in the words that the table, Markdown and JUnit share."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, ERRATIC_THRESHOLD, Verdict
+from gpubench.analysis.compare import Comparison
+from gpubench.analysis.tally import CARD
+from gpubench.errors import ExitCode
+from gpubench.model import Status
+from gpubench.units import format_seconds
+
+Row = dict[Any, Any]
+
+OUTCOMES = {
+    ExitCode.OK: "PASS",
+    ExitCode.REGRESSION: "REGRESSION",
+    ExitCode.WRONG: "WRONG RESULT",
+    ExitCode.INCOMPLETE: "INCOMPLETE",
+}
+_SHOWN_OF_A_KIND = 20
+_SHOWN_IN_A_LIST = 10
+
+
+def headline(comparison: Comparison) -> str:
+    floors = comparison.cases["floor"].value_counts()
+    counts = {} if comparison.floors_only else comparison.counts
+    counts |= {Verdict.FAILED: comparison.counts[Verdict.FAILED], "skipped": comparison.skipped}
+    parts = [f"{count:,} {name}" for name, count in counts.items() if count]
+    states = (state for state in ("missed", "unmeasured", "met") if state in floors)
+    parts += [f"{counted(floors[state], 'floor')} {state}" for state in states]
+    if not (comparison.compared or comparison.floors_only):
+        parts.insert(0, "0 cases compared")
+    return ", ".join(parts) or "no floors to check"
+
+
+def environment_lines(comparison: Comparison) -> list[str]:
+    everywhere = len(_cards(comparison.cases))
+    lines = []
+    for change, cards in comparison.environment.items():
+        names = sorted({card_name(card.device, card.host, card.device_id) for card in cards})
+        where = f" on {names[0] if len(names) == 1 else counted(len(names), 'device')}"
+        lines.append(f"{change.setting}: {change.usual} → {change.found}{where * (everywhere > 1)}")
+    return first_few(lines, _SHOWN_OF_A_KIND)
+
+
+def card_lines(comparison: Comparison) -> list[str]:
+    """Where cards ran the same cases: did all of them change, or one?"""
+    cases = comparison.cases[comparison.cases["change"].notna()]
+    if not cases["case"].duplicated().any():
+        return []
+    cards = cases.assign(slower=cases["verdict"] == Verdict.SLOWER).groupby(CARD, as_index=False)
+    figures = cards.agg(
+        slower=("slower", "sum"), typical=("change", "median"), worst=("change", "max")
+    )
+    slowed = figures[figures["slower"] > 0].sort_values("worst", ascending=False, kind="stable")
+    lines = [
+        f"{card_name(*(row[name] for name in CARD))}: {counted(row['slower'], 'case')} slower, "
+        f"median {signed(row['typical'])}, worst {signed(row['worst'])}"
+        for row in slowed.to_dict("records")
+    ]
+    overall = (
+        f"{len(slowed):,} of {len(figures):,} devices have slower cases; "
+        f"the median device changed by {signed(figures['typical'].median())}."
+    )
+    return [overall, *first_few(lines)]
+
+
+def notable_cases(comparison: Comparison) -> tuple[list[Row], str]:
+    """The worst of each verdict, with `label` and `title` added, and a line on the rest."""
+    cases = comparison.cases
+    notable = cases[~cases["verdict"].isin([Verdict.SAME, Verdict.NEW]) | (cases["exit_code"] > 0)]
+    shown = notable.groupby("verdict").head(_SHOWN_OF_A_KIND)
+    rest = len(notable) - len(shown)
+    rows = [row | {"label": label(row)} for row in _titled(shown, cases)]
+    return rows, f"And {rest:,} more; --format csv lists every case." if rest else ""
+
+
+def noisy_lines(comparison: Comparison) -> list[str]:
+    noisy = comparison.too_noisy
+    lines = [
+        f"{row['title']}: {percent(row['detectable'])} (threshold {share(row['threshold'])})"
+        for row in _titled(noisy.head(_SHOWN_IN_A_LIST), comparison.cases)
+    ]
+    return first_few(lines, total=len(noisy))
+
+
+def notes(comparison: Comparison) -> list[str]:
+    cases, counts = comparison.cases, comparison.counts
+    if comparison.floors_only:
+        return []
+    unclear = cases[cases["verdict"] == Verdict.UNCLEAR]
+    missing = cases[cases["verdict"] == Verdict.MISSING]
+    advice = {
+        "No case has a time on both sides. Check that both ran the same config on the same "
+        "device, and that its cases were not skipped.": not comparison.compared,
+        f"{counted(int(cases['weak'].sum()), 'case')} had under {ENOUGH_ROUNDS} rounds on a side. "
+        "The verdict there is weaker: it rests on the threshold and the samples, and allocations "
+        f"and transfers are slower only beyond {share(ERRATIC_THRESHOLD)}. "
+        "Use --rounds 5 on both sides.": cases["weak"].any(),
+        "Unclear is beyond the threshold but not beyond the noise. It fails only with --strict; "
+        "more rounds on both sides would settle it.": len(unclear),
+        "If a case is gone on purpose, pass --allow-missing PATTERN or refresh the baseline.": (
+            missing["exit_code"].any()
+        ),
+        "Some cases are faster: refresh the baseline, so that the gate guards the gain.": (
+            counts[Verdict.FASTER]
+        ),
+        "New cases have no baseline, so no change in them is caught until it is refreshed.": (
+            counts[Verdict.NEW] and comparison.compared
+        ),
+    }
+    return [text for text, applies in advice.items() if applies]
+
+
+def label(row: Row) -> str:
+    if row["verdict"] == Verdict.FAILED:
+        return str(row["status"] if row["status"] != Status.OK else "contended")
+    if row["floor"] in ("missed", "unmeasured") and row["verdict"] != Verdict.SLOWER:
+        return "floor"
+    return str(row["verdict"])
+
+
+def figures(row: Row) -> str:
+    if math.isnan(row["change"]):
+        return ""
+    return (
+        f"{signed(row['change'])} ({interval(row)}), {format_seconds(row['baseline_s'])} → "
+        f"{format_seconds(row['candidate_s'])}, threshold {share(row['threshold'])}"
+    )
+
+
+def reason(row: Row) -> str:
+    allowed = row["verdict"] == Verdict.MISSING and not row["exit_code"]
+    return f"{row['reason']} Allowed by --allow-missing." if allowed else str(row["reason"])
+
+
+def interval(row: Row) -> str:
+    if math.isnan(row["change"]):
+        return ""
+    if row["weak"] and math.isclose(row["low"], row["high"], abs_tol=1e-12):
+        return "no interval"
+    return f"{signed(row['low'])} to {signed(row['high'])}"
+
+
+def card_name(device: str, host: str, device_id: str) -> str:
+    return " ".join(filter(None, [host, device_id or device]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def share(fraction: float) -> str:
+    return f"{fraction * 100:g}%"
+
+
+def percent(fraction: float) -> str:
+    if fraction >= 100:
+        return "over 10,000%"
+    return f"{fraction:,.0%}" if fraction >= 1 else f"{fraction:.{1 + (fraction < 0.01)}%}"
+
+
+def signed(change: float) -> str:
+    sign = "" if change >= 100 else "-" if change < 0 else "+"
+    return sign + percent(abs(change))
+
+
+def first_few(lines: Sequence[str], limit: int = _SHOWN_IN_A_LIST, total: int = 0) -> list[str]:
+    rest = (total or len(lines)) - limit
+    return [*lines[:limit], *[f"and {rest:,} more"] * (rest > 0)]
+
+
+def _cards(cases: pd.DataFrame) -> pd.DataFrame:
+    return cases.loc[cases["status"] != "", CARD].drop_duplicates()
+
+
+def _titled(rows: pd.DataFrame, cases: pd.DataFrame) -> Iterable[Row]:
+    """A case's device is named only where the case has several."""
+    several = set(cases.loc[cases["case"].duplicated(), "case"].unique())
+    for row in rows.to_dict("records"):
+        card = f" on {card_name(*(row[name] for name in CARD))}" * (row["case"] in several)
+        yield row | {"title": row["case"] + card}
