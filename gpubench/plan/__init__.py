@@ -1,1 +1,1 @@
-"""From a config and flags to cases."""
+"""From configs, presets and flags to the cases of a run."""

@@ -1,0 +1,83 @@
+"""The other spellings of a name, and the nearest one to a name that is wrong."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+from gpubench.errors import InputError
+from gpubench.model import BACKENDS, ITEM_BYTES
+
+AUTO = "auto"
+API_BACKENDS = {"vulkan": "webgpu", "metal": "webgpu", "rocm": "cuda"}
+BACKEND_NAMES = (*BACKENDS, *API_BACKENDS, AUTO)
+BACKEND_ALIASES = {"numpy": "cpu", "cupy": "cuda", "pyopencl": "opencl", "wgpu": "webgpu"}
+# Not `float`: that is 32 bits in C and 64 in Python.
+DTYPE_ALIASES = {
+    **dict.fromkeys(["fp16", "f16", "half"], "float16"),
+    **dict.fromkeys(["fp32", "f32", "single"], "float32"),
+    **dict.fromkeys(["fp64", "f64", "double"], "float64"),
+    "bf16": "bfloat16",
+    "u8": "uint8",
+    "i32": "int32",
+    "u32": "uint32",
+    "i64": "int64",
+}
+OP_ALIASES = {
+    "gemm": "matmul",
+    "hadamard": "multiply",
+    "mul": "multiply",
+    "sub": "subtract",
+    "h2d": "upload",
+    "d2h": "download",
+    "round_trip": "roundtrip",
+    **{gate: f"logical_{gate}" for gate in ("and", "or", "xor", "not")},
+}
+
+_LONGEST_QUOTE = 80
+_LONGEST_LIST = 30
+
+
+def fold(name: str) -> str:
+    """The spelling by which names are compared."""
+    return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def quoted(text: str) -> str:
+    return f"'{text}'" if len(text) <= _LONGEST_QUOTE else f"'{text[:_LONGEST_QUOTE]}...'"
+
+
+def listed(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:_LONGEST_LIST]) + (", ..." if len(unique) > _LONGEST_LIST else "")
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    spellings = {fold(each): each for each in known}
+    close = difflib.get_close_matches(fold(name[:_LONGEST_QUOTE]), spellings, n=1, cutoff=0.7)
+    return spellings[close[0]] if close else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = nearest(name, known)
+    return f"Did you mean {quoted(close)}?" if close else f"Choose from {listed(known)}."
+
+
+def choose(
+    name: str, kind: str, known: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> str:
+    """The known name that `name` spells, in any letter case."""
+    known = list(known)
+    if name in known:
+        return name
+    spellings = {**(aliases or {}), **{fold(each): each for each in known}}
+    if fold(name) not in spellings:
+        raise InputError(f"Unknown {kind} {quoted(name)}. {suggestion(name, known)}")
+    return spellings[fold(name)]
+
+
+def backend_name(text: str) -> str:
+    return choose(text, "backend", BACKEND_NAMES, BACKEND_ALIASES)
+
+
+def dtype_name(text: str) -> str:
+    return choose(text.removeprefix("torch."), "dtype", ITEM_BYTES, DTYPE_ALIASES)

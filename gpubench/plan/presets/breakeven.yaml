@@ -1,0 +1,16 @@
+# From which size the GPU beats the CPU, with and without the transfers.
+
+backends: auto      # the answer needs the cpu rows as well as a GPU's
+dtypes: [float32, float64]
+timeout: 30         # seconds a case: a slow device skips the largest
+
+sweeps:
+  - ops: [matmul]
+    sizes: {from: 16, to: 4096, factor: 2}
+    impls: [library]                          # NumPy and CuPy, as a program would call them
+  - ops: [add, sum]
+    sizes: {from: 1KB, to: 256MB, factor: 4}
+    impls: [library]
+  - ops: [upload, download]                   # from the result of a sum to the two inputs of add
+    sizes: [4B, {from: 1KB, to: 256MB, factor: 4}, 512MB]
+    host_memory: pageable                     # as an ordinary array is

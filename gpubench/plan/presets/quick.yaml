@@ -1,0 +1,29 @@
+# A first look at every backend here, in about a minute.
+
+backends: auto      # or name those that must be there: [cpu, cuda, opencl, webgpu]
+devices: best       # or all, or an index, UUID or name from `gpubench devices`
+dtypes: [float32]   # also float16, bfloat16, float64 and, for matmul, tf32
+timeout: 20         # seconds a case: a slow device skips the largest
+
+sweeps:             # each may override any key above; `gpubench list` names the ops
+  - ops: [matmul]
+    sizes: [256, 1024, 4096]    # the side of a square, or MxNxK
+  - ops: [elementwise, transpose, sum]
+    sizes: [1MB, 128MB]         # the bytes of one operand
+  - ops: [logical]
+    sizes: [1MB]
+  - ops: [logical_and, logical_not]
+    sizes: [128MB]
+  - ops: [alloc]
+    sizes: [1MB]
+  - ops: [roundtrip]
+    sizes: [1MB, 128MB]
+  # - ops: [my_ops.py:saxpy]    # an op of your own, beside this file
+  #   sizes: {from: 1KB, to: 256MB, factor: 4}
+
+# What a gate (`gpubench run --baseline FILE`) holds the cases to:
+# thresholds:
+#   default: 5%
+#   rules:
+#     - {match: {op: roundtrip}, threshold: 15%}
+#     - {match: {op: add, backend: cuda, size: 128MB}, min_gb_per_s: 500}

@@ -1,0 +1,144 @@
+"""Sizes as they are written, before an op gives them a shape."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpubench.errors import InputError
+from gpubench.model import Shape
+from gpubench.plan.document import Node, Word, refusal
+from gpubench.plan.names import choose, fold, quoted
+from gpubench.plan.quantities import LARGEST, exact_number, parse_number, whole_number
+
+MAX_RANK = 8
+_EXAMPLE = "sizes: [1000, 100x100, 128MB]"
+_RANGE_EXAMPLE = "sizes: {from: 1KB, to: 256MB, factor: 4}"
+_BYTES = re.compile(r"(.*?)(?:([kmgtp])i?)?(?:b|bytes?)")
+_TIMES = re.compile(r"[x×]|(?<!\*)\*(?!\*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    sides: Shape  # one for a bare number or a byte size
+    in_bytes: bool
+    word: Word
+
+
+@dataclass(frozen=True, slots=True)
+class SizeRange:
+    """Its length is known before its sizes are made, so that a vast one is refused at once."""
+
+    first: Size
+    factor: float = 2
+    length: int = 1
+
+    def __iter__(self) -> Iterator[Size]:
+        yield self.first
+        for step in range(1, self.length):
+            scale = (int(self.factor) if self.factor % 1 == 0 else self.factor) ** step
+            yield replace(self.first, sides=tuple(round(side * scale) for side in self.first.sides))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    ranges: tuple[SizeRange, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return sum(each.length for each in self.ranges)
+
+    def __iter__(self) -> Iterator[Size]:
+        return (size for each in self.ranges for size in each)
+
+
+def parse_size(word: Word) -> Size:
+    return Size(*word.read(_sides), word)
+
+
+def sizes_of(texts: Sequence[str], where: str) -> Sizes:
+    return Sizes(tuple(SizeRange(parse_size(Word(text, where))) for text in texts))
+
+
+def read_sizes(node: Node) -> Sizes:
+    items = node.items(_EXAMPLE)
+    notes = tuple(note for run in _glued_runs(items) for note in _comma_notes(run))
+    ranges = (
+        _read_range(item)
+        if isinstance(item.value, dict)
+        else SizeRange(parse_size(item.word(_EXAMPLE)))
+        for item in items
+    )
+    return Sizes(tuple(ranges), notes)
+
+
+def _sides(text: str) -> tuple[Shape, bool]:
+    in_bytes = _BYTES.fullmatch(text.lower())
+    parts = _TIMES.split(text.lower())
+    numbers = [_byte_count(in_bytes)] if in_bytes else [whole_number(part) for part in parts]
+    sides = tuple(number for number in numbers if number is not None and number > 0)
+    if len(sides) < len(numbers):
+        raise InputError(
+            f"{quoted(text)} is not a size. Write a whole number from 1 up (1000, 1M, 2^20), "
+            "a shape (100x100) or bytes (128MB)."
+        )
+    if len(sides) > MAX_RANK or math.prod(sides) > LARGEST:
+        raise InputError(f"{quoted(text)} is too large: at most {MAX_RANK} sides and 2^60 in all.")
+    return sides, bool(in_bytes)
+
+
+def _byte_count(match: re.Match[str]) -> int | None:
+    if not match[2]:
+        return whole_number(match[1])
+    number = None if re.match(r"0\d", match[1]) else exact_number(match[1])
+    return None if number is None else int(number * 1024 ** ("kmgtp".index(match[2]) + 1))
+
+
+def _glued_runs(items: list[Node]) -> list[list[Word]]:
+    """The stretches of a list that have digits on both sides of each comma."""
+    runs: list[list[Word]] = [[]]
+    for item in items:
+        text = item.value.strip() if isinstance(item.value, str) and not item.quoted else ""
+        joins = item.glued and runs[-1] and runs[-1][-1].text[-1:].isdigit() and text[:1].isdigit()
+        if not joins:
+            runs.append([])
+        runs[-1].append(Word(text, item.where))
+    return [run for run in runs if len(run) > 1]
+
+
+def _comma_notes(run: list[Word]) -> Iterator[str]:
+    """`1,024` and `16,384` may be one number, while `64,128` and `100,200` are surely lists."""
+    text = ",".join(word.text for word in run)
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){1,6}", text, re.ASCII)
+    if re.search(r",0\d", text) or (grouped and int(text.replace(",", "")).bit_count() == 1):
+        raise refusal(
+            run[0].where,
+            f"Is {quoted(text)} a list, or one number? Write a number without commas "
+            "(1024, 1_000_000, 1M), and a list with a space after each.",
+        )
+    if not grouped:
+        return
+    parts = [int(word.text) for word in run]
+    if any(part % 10 for part in parts) and any(part.bit_count() > 1 for part in parts):
+        yield f"{run[0].where}: {text} is read as {len(run)} sizes. One number takes no commas."
+
+
+def _read_range(node: Node) -> SizeRange:
+    words = {}
+    for key, value in node.entries(_RANGE_EXAMPLE).items():
+        Word(key, value.where).read(lambda text: choose(text, "key", ("from", "to", "factor")))
+        words[fold(key)] = value.word(_RANGE_EXAMPLE)
+    if "from" not in words or "to" not in words:
+        raise refusal(node.where, f"A range needs `from` and `to`, as in `{_RANGE_EXAMPLE}`.")
+    first, last = parse_size(words["from"]), parse_size(words["to"])
+    factor = words["factor"].read(parse_number) if "factor" in words else 2
+    if factor <= 1:
+        raise refusal(words["factor"].where, "A range's factor must be above 1, such as 2.")
+    if (first.in_bytes, len(first.sides)) != (last.in_bytes, len(last.sides)):
+        raise refusal(node.where, "Write both ends of a range alike: numbers, shapes or bytes.")
+    growth = min(end / start for start, end in zip(first.sides, last.sides, strict=True))
+    if growth < 1:
+        raise refusal(node.where, "This range ends below its start. Swap `from` and `to`.")
+    # The margin keeps an end that is an exact power from being lost to rounding.
+    return SizeRange(first, factor, math.floor(math.log(growth, factor) + 1e-13) + 1)

@@ -1,0 +1,125 @@
+"""A config and flags, planned."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpubench.errors import InputError
+from gpubench.model import OpInfo
+from gpubench.plan import checks, presets
+from gpubench.plan.breakeven import with_breakeven
+from gpubench.plan.cases import CaseLimits, PlannedCase, in_running_order
+from gpubench.plan.catalog import Catalog, Describe, builtin_ops
+from gpubench.plan.config import Config, Sweep
+from gpubench.plan.document import refusal
+from gpubench.plan.expand import OpSweep, expand
+from gpubench.plan.flags import FlagFilter, Selection, chosen_ops, read_flags
+from gpubench.plan.loading import ConfigSource, load_config
+from gpubench.plan.matching import subject
+from gpubench.plan.one_case import one_case
+from gpubench.plan.rules import Rules
+
+__all__ = ["CaseLimits", "Plan", "PlannedCase", "Selection", "make_plan"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: list[PlannedCase]
+    notes: list[str]
+    name: str  # for the profile's file
+    config: str  # the config's path or the preset's name, as typed
+    # False for the key of a case that flags left out, which a baseline may hold.
+    selects: Callable[[str], bool] = field(repr=False, compare=False)
+
+
+def make_plan(config: ConfigSource | None, selection: Selection, describe: Describe) -> Plan:
+    """`describe` is asked once, and only if the plan names ops of the user's."""
+    flags = read_flags(selection)
+    if config is None and not flags.ops and selection.case is None:
+        config = presets.DEFAULT
+    loaded = load_config({} if config is None else config)
+    top = loaded.config
+    named = [(word, loaded.folder) for sweep in (top, *top.sweeps) for word in sweep.ops]
+    catalog = Catalog(named + [(word, Path.cwd()) for word in flags.ops], describe)
+
+    written = _written_sweeps(top, flags, catalog, may_be_empty=selection.case is not None)
+    user_ops = list({part.op.name: part.op for part in written if part.op.source}.values())
+    checks.check_keys(top, user_ops)
+    # Without a config the flags are all there is: no other cases exist for them to leave out.
+    whole = _checked_cases(written) if config is not None else []
+    if selection.case is None:
+        parts = _flagged_sweeps(written, flags, catalog)
+        cases = _flagged_cases(parts, flags, selection.breakeven)
+        notes = [*checks.idle_param_notes(written), *checks.sweep_notes(parts)]
+    elif selection.breakeven:
+        raise InputError("--case runs one case, and --breakeven adds others. Leave one out.")
+    else:
+        cases, notes = [one_case(selection.case, top, written, flags)], []
+
+    rules = Rules(top.thresholds, user_ops)
+    rules.check_matched((each.case.key, each.size_bytes) for each in (*whole, *cases))
+    cases = [replace(each, limits=rules.limits(each.case.key, each.size_bytes)) for each in cases]
+    return Plan(
+        cases=in_running_order(cases),
+        notes=list(dict.fromkeys(notes)),
+        name=loaded.name or cases[0].family,
+        config="" if config is None or isinstance(config, Mapping) else str(config),
+        selects=_selector(cases, whole, flags if selection.case is None else None, user_ops),
+    )
+
+
+def _written_sweeps(
+    top: Config, flags: Sweep, catalog: Catalog, *, may_be_empty: bool
+) -> list[OpSweep]:
+    """The config's sweeps, op by op. A config that names no ops takes those of `--op`."""
+    if top.ops and top.sweeps and all(sweep.ops for sweep in top.sweeps):
+        raise refusal(top.ops[0].where, "Every sweep replaces these ops. Move them into a sweep.")
+    parts = []
+    for own in top.sweeps or [Sweep.model_construct(where=top.where)]:
+        sweep = top.under(own)
+        if not (sweep.ops or flags.ops or may_be_empty):
+            checks.check_keys(top, ())  # a misspelled `ops` is the likelier fault
+            raise refusal(own.where, "No ops are named. For example: `ops: [add, matmul]`.")
+        parts += [OpSweep(op, sweep) for op in catalog.ops(sweep.ops or flags.ops)]
+    return parts
+
+
+def _checked_cases(parts: Sequence[OpSweep]) -> list[PlannedCase]:
+    checks.check_op_names(parts)
+    checks.check_dtypes(parts)
+    checks.check_impls(parts)
+    return expand(parts)
+
+
+def _flagged_sweeps(parts: Sequence[OpSweep], flags: Sweep, catalog: Catalog) -> list[OpSweep]:
+    if flags.ops:
+        chosen = {op.name for op in chosen_ops(flags.ops, [part.op for part in parts], catalog)}
+        parts = [part for part in parts if part.op.name in chosen]
+    sweeps = {id(part.sweep): part.sweep.under(flags) for part in parts}
+    return [OpSweep(part.op, sweeps[id(part.sweep)]) for part in parts]
+
+
+def _flagged_cases(parts: Sequence[OpSweep], flags: Sweep, breakeven: bool) -> list[PlannedCase]:
+    checks.check_op_names(parts)
+    if flags.dtypes:
+        checks.check_dtypes(parts)
+    if flags.impls:
+        checks.check_impls(parts)
+    cases = expand(parts)
+    if not cases:
+        reasons = " ".join(checks.sweep_notes(parts)) or "No op has an impl. Add one with `.on`."
+        raise InputError(f"There is no case to run. {reasons}")
+    return with_breakeven(cases, parts) if breakeven else cases
+
+
+def _selector(
+    cases: list[PlannedCase], whole: list[PlannedCase], flags: Sweep | None, user_ops: list[OpInfo]
+) -> Callable[[str], bool]:
+    """A case that the config has lost still counts, as missing, unless the flags rule it out."""
+    planned = {each.case.key for each in cases}
+    if flags is None:
+        return planned.__contains__
+    left_out = {each.case.key for each in whole} - planned
+    ops = builtin_ops() | {op.name: op for op in user_ops}
+    keeps = FlagFilter(flags).keeps
+    return lambda key: key in planned or (key not in left_out and keeps(subject(key, None, ops)))
