@@ -25,7 +25,7 @@ ERRATIC_THRESHOLD = 0.4
 _FALSE_ALARMS_ALL_ROUNDS = 0.008
 _FALSE_ALARMS_STRAYS_ASIDE = 0.007
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # the standard error of a median over that of a mean
-_ROUNDING = 1e-9  # so that a change of exactly the threshold is not beyond it
+ROUNDING = 1e-9  # so that a change of exactly the threshold is not beyond it
 
 
 class Verdict(StrEnum):
@@ -53,7 +53,7 @@ class Rounds:
     @property
     def median(self) -> Floats:
         below, above = (self.count - 1) // 2, self.count // 2
-        return (self.times[self.start + below] + self.times[self.start + above]) / 2
+        return np.asarray(self.times[self.start + below] + self.times[self.start + above]) / 2
 
     @property
     def fastest(self) -> Floats:
@@ -82,7 +82,7 @@ def judge(
     """The verdict on each case, as one of a gate's `gate_cases`."""
     weak = np.minimum(baseline.count, candidate.count) < ENOUGH_ROUNDS
     allowance = np.where(weak & erratic, ERRATIC_THRESHOLD, 0)
-    needed = np.maximum(threshold, allowance) + _ROUNDING
+    needed = np.maximum(threshold, allowance) + ROUNDING
     shift = np.log(candidate.median / baseline.median)
     low = np.minimum(_least_slowdown(baseline, candidate, weak, gate_cases), shift)
     high = np.maximum(-_least_slowdown(candidate, baseline, weak, gate_cases), shift)
@@ -94,7 +94,7 @@ def judge(
     verdict = np.select(
         [
             (rise > needed) & (low > 0),
-            change > threshold + _ROUNDING,
+            change > threshold + ROUNDING,
             (fall < -needed) & (high < 0),
         ],
         [Verdict.SLOWER, Verdict.UNCLEAR, Verdict.FASTER],

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, judge
 from gpubench.analysis.environment import Difference, differences, settings_by_card
 from gpubench.analysis.limits import DEFAULT_THRESHOLD, has_floor, sizes_by_case, with_limits
 from gpubench.analysis.pairing import Card, cards_of, pair_cards
+from gpubench.analysis.severity import exit_codes, is_notable, worst_first
 from gpubench.analysis.tally import IDENTITY, Tally, backend_of, failed, is_erratic, tally
 from gpubench.errors import ExitCode, worst_exit
 from gpubench.model import Status
@@ -137,7 +137,7 @@ def _judged(
         gate_cases=max(len(rows), 1),
     )
     judged = pd.DataFrame(vars(changes), index=rows)
-    cases.loc[rows, "verdict"] = judged.pop("verdict")
+    cases.loc[judged.index, "verdict"] = judged.pop("verdict")
     return cases.join(judged)
 
 
@@ -182,36 +182,13 @@ def _finished(cases: pd.DataFrame, options: GateOptions) -> pd.DataFrame:
     counts = ["baseline_rounds", "candidate_rounds"]
     cases[counts] = cases[counts].fillna(0).astype(int)
     cases["weak"] = cases["weak"].eq(True)
-    cases["exit_code"] = _exit_codes(cases, options)
+    cases["exit_code"] = exit_codes(cases, options.strict, options.allow_missing)
     cases["command"] = _commands(cases)
-    rank = cases["verdict"].map({verdict: rank for rank, verdict in enumerate(Verdict)})
-    passes, right = cases["exit_code"] == ExitCode.OK, cases["status"] != Status.WRONG
-    order = np.lexsort((-cases["change"].abs(), rank, right, passes))
-    return cases[CASE_COLUMNS].iloc[order].reset_index(drop=True)
-
-
-def _exit_codes(cases: pd.DataFrame, options: GateOptions) -> np.ndarray:
-    verdict = cases["verdict"]
-    missing = (verdict == Verdict.MISSING).to_numpy(copy=True)
-    patterns = [glob for typed in options.allow_missing for glob in (typed, f"{typed}/*")]
-    missing[missing] = [
-        not any(key == glob or fnmatchcase(key, glob) for glob in patterns)
-        for key in cases.loc[missing, "case"].tolist()
-    ]
-    slow = [Verdict.SLOWER, Verdict.UNCLEAR] if options.strict else [Verdict.SLOWER]
-    return np.select(
-        [
-            cases["status"] == Status.WRONG,
-            missing | (verdict == Verdict.FAILED) | (cases["floor"] == "unmeasured"),
-            verdict.isin(slow) | (cases["floor"] == "missed"),
-        ],
-        [ExitCode.WRONG, ExitCode.INCOMPLETE, ExitCode.REGRESSION],
-        ExitCode.OK,
-    )
+    return worst_first(cases[CASE_COLUMNS])
 
 
 def _commands(cases: pd.DataFrame) -> pd.Series:
-    notable = cases[~cases["verdict"].isin([Verdict.SAME, Verdict.NEW]) | (cases["exit_code"] > 0)]
+    notable = cases[is_notable(cases)]
     shared = cases.loc[cases["status"] != "", "case"].value_counts().gt(1)
     several = set(shared[shared].index)
     columns = (notable[name].tolist() for name in ("case", "config", "device", "device_id"))

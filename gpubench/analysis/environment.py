@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import mode
 
 import pandas as pd
 
@@ -45,6 +46,15 @@ def settings_by_card(profile: pd.DataFrame, card: Sequence[Hashable]) -> dict[Ha
     return settings
 
 
+def usual_settings(cards: Sequence[Settings]) -> Settings:
+    """The middle value of each number, and the commonest of each text."""
+    values = defaultdict(list)
+    for settings in cards:
+        for name, value in settings.items():
+            values[name].append(value)
+    return {name: _usual(found) for name, found in values.items()}
+
+
 def differences(usual: Mapping[str, str | float], found: Settings) -> list[Difference]:
     """A setting that only one side recorded is not known to differ."""
     return [
@@ -52,6 +62,11 @@ def differences(usual: Mapping[str, str | float], found: Settings) -> list[Diffe
         for name, value in found.items()
         if name in usual and _differs(name, usual[name], value)
     ]
+
+
+def _usual(values: list[str | float]) -> str | float:
+    ordered = sorted(values)
+    return mode(ordered) if isinstance(ordered[0], str) else ordered[len(ordered) // 2]
 
 
 def _texts(rows: pd.DataFrame) -> Iterator[tuple[int, str, str]]:

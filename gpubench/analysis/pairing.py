@@ -54,7 +54,7 @@ def pair_cards(
 
 def _pair_other_models(before: set[Card], after: set[Card], wanted: bool) -> dict[Card, Card]:
     olds, news = _without_models_of(before, after), _without_models_of(after, before)
-    pairs = {}
+    pairs: dict[Card, Card] = {}
     for backend in sorted(olds.keys() & news.keys()):
         old, *others = olds[backend]
         sides = f"The baseline is of {old.device} and the candidate of {news[backend][0].device}"

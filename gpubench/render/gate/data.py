@@ -49,7 +49,7 @@ def to_csv(comparison: Comparison) -> str:
 def to_junit(comparison: Comparison) -> bytes:
     """A test for each case. It has a failure or an error exactly when the gate is red."""
     suite = ElementTree.Element("testsuite", name="gpubench")
-    for row in comparison.cases.to_dict("records"):
+    for row in wording.titled(comparison.cases, comparison.cases):
         _add_test(suite, row)
     if not (comparison.compared or comparison.floors_only):
         test = ElementTree.SubElement(
@@ -65,8 +65,8 @@ def to_junit(comparison: Comparison) -> bytes:
 
 
 def _add_test(suite: ElementTree.Element, row: wording.Row) -> None:
-    card = " ".join(filter(None, [row["device"], row["host"], row["device_id"]]))
-    test = ElementTree.SubElement(suite, "testcase", classname=_xml(card), name=_xml(row["case"]))
+    names = {"classname": _xml(row["device"]), "name": _xml(row["title"])}
+    test = ElementTree.SubElement(suite, "testcase", names)
     if row["exit_code"]:
         tag = "error" if row["exit_code"] == ExitCode.INCOMPLETE else "failure"
     elif (
@@ -75,8 +75,9 @@ def _add_test(suite: ElementTree.Element, row: wording.Row) -> None:
         tag = "skipped"
     else:
         return
-    details = filter(None, [wording.figures(row), wording.reason(row)])
-    message = ": ".join([wording.label(row), *details])
+    message = "; ".join(
+        filter(None, [wording.label(row), wording.figures(row), wording.reason(row)])
+    )
     outcome = ElementTree.SubElement(test, tag, message=_xml(message))
     outcome.text = _xml(f"{message}\n{row['command']}".strip())
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, ERRATIC_THRESHOLD, Verdict
 from gpubench.analysis.compare import Comparison
+from gpubench.analysis.severity import is_notable
 from gpubench.analysis.tally import CARD
 from gpubench.errors import ExitCode
 from gpubench.model import Status
@@ -72,10 +73,10 @@ def card_lines(comparison: Comparison) -> list[str]:
 def notable_cases(comparison: Comparison) -> tuple[list[Row], str]:
     """The worst of each verdict, with `label` and `title` added, and a line on the rest."""
     cases = comparison.cases
-    notable = cases[~cases["verdict"].isin([Verdict.SAME, Verdict.NEW]) | (cases["exit_code"] > 0)]
+    notable = cases[is_notable(cases)]
     shown = notable.groupby("verdict").head(_SHOWN_OF_A_KIND)
     rest = len(notable) - len(shown)
-    rows = [row | {"label": label(row)} for row in _titled(shown, cases)]
+    rows = [row | {"label": label(row)} for row in titled(shown, cases)]
     return rows, f"And {rest:,} more; --format csv lists every case." if rest else ""
 
 
@@ -83,7 +84,7 @@ def noisy_lines(comparison: Comparison) -> list[str]:
     noisy = comparison.too_noisy
     lines = [
         f"{row['title']}: {percent(row['detectable'])} (threshold {share(row['threshold'])})"
-        for row in _titled(noisy.head(_SHOWN_IN_A_LIST), comparison.cases)
+        for row in titled(noisy.head(_SHOWN_IN_A_LIST), comparison.cases)
     ]
     return first_few(lines, total=len(noisy))
 
@@ -178,7 +179,7 @@ def _cards(cases: pd.DataFrame) -> pd.DataFrame:
     return cases.loc[cases["status"] != "", CARD].drop_duplicates()
 
 
-def _titled(rows: pd.DataFrame, cases: pd.DataFrame) -> Iterable[Row]:
+def titled(rows: pd.DataFrame, cases: pd.DataFrame) -> Iterable[Row]:
     """A case's device is named only where the case has several."""
     several = set(cases.loc[cases["case"].duplicated(), "case"].unique())
     for row in rows.to_dict("records"):

@@ -1,0 +1,196 @@
+"""A verdict on each device of a fleet, against the others of its model and against its floors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict
+from gpubench.analysis.environment import Difference, differences, settings_by_card, usual_settings
+from gpubench.analysis.inventory import absent_hosts, hosts_short_of_gpus
+from gpubench.analysis.limits import DEFAULT_THRESHOLD, sizes_by_case, with_limits
+from gpubench.analysis.peers import ENOUGH_PEERS, against_peers, overall
+from gpubench.analysis.severity import exit_codes, is_notable, worst_first
+from gpubench.analysis.tally import CARD, IDENTITY, failed, tally
+from gpubench.errors import ExitCode, worst_exit
+from gpubench.model import Status
+
+if TYPE_CHECKING:
+    from gpubench.plan.rules import Rules
+
+CASE_COLUMNS = [
+    *IDENTITY,
+    "card",  # the row of Fleet.devices
+    "verdict",  # failed, missing, slower, unclear, same, or new where it has too few peers
+    "change",  # against the median of its model: 0.25 is 25% slower
+    "threshold",
+    "time_s",
+    "peers_s",
+    "floor",  # none, met, missed or unmeasured
+    "status",
+    "exit_code",
+    "reason",
+]
+_UNJUDGED = (
+    f"No case of it has a floor, or times from {ENOUGH_PEERS} devices of its model. "
+    "Add their profiles, or give floors with --rules."
+)
+
+
+class Health(StrEnum):
+    """Worst first."""
+
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+    SLOW = "slow"
+    PASS = "pass"
+
+
+@dataclass(frozen=True)
+class FleetOptions:
+    threshold: float | None = None
+    rules: "Rules | None" = None
+    expect_gpus: int | None = None  # on each host
+    expect_hosts: int | Collection[str] | None = None
+
+
+@dataclass(frozen=True)
+class Fleet:
+    # host, device_id, device, verdict, change (its median case's), exit_code, reason and
+    # differences (a list of Difference); worst first
+    devices: pd.DataFrame
+    cases: pd.DataFrame  # CASE_COLUMNS, worst first; a card slow throughout has a peers.OVERALL row
+    problems: list[str]  # what keeps the fleet as a whole from being complete
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(self.devices["verdict"].tolist())
+        return {health.value: found[health] for health in Health}
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """The cases behind the verdicts, and those that come near."""
+        return self.cases[is_notable(self.cases)]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        codes = map(ExitCode, self.devices["exit_code"].unique())
+        return worst_exit(*codes, ExitCode.INCOMPLETE if self.problems else ExitCode.OK)
+
+
+def assess_fleet(profile: pd.DataFrame, options: FleetOptions) -> Fleet:
+    measured = tally(profile)
+    if options.rules is not None and len(measured.cases):
+        options.rules.check_matched(sizes_by_case(measured.cases).items())
+    cases = with_limits(measured.cases, options.rules, options.threshold)
+    cases["threshold"] = cases["threshold"].fillna(DEFAULT_THRESHOLD)
+    usable = (cases["status"] == Status.OK) & ~cases["starved"]
+    judged = against_peers(cases[usable], measured)
+    cases = _explained(cases.join(judged), usable)
+    throughout = overall(cases.loc[judged.index])
+    throughout = throughout[throughout["verdict"] == Verdict.SLOWER]
+    cases = _coded(pd.concat([_with_missing(cases), throughout], ignore_index=True))
+
+    devices = _devices(cases, profile)
+    rows = {key: row for row, key in enumerate(devices.pop("key").tolist())}
+    cases["card"] = [rows.get(key, -1) for key in _card_keys(cases)]
+    cases = cases.loc[cases["card"] >= 0, CASE_COLUMNS].reset_index(drop=True)
+    return Fleet(devices, cases, list(_problems(measured.cases, options)))
+
+
+def _card_keys(rows: pd.DataFrame) -> list[tuple[str, str]]:
+    """One card is one device, whichever APIs it was seen through."""
+    names = rows["device_id"].mask(rows["device_id"] == "", rows["device"])
+    return list(zip(rows["host"].tolist(), names.tolist(), strict=True))
+
+
+def _explained(cases: pd.DataFrame, usable: pd.Series) -> pd.DataFrame:
+    starved = (cases["status"] == Status.OK) & cases["starved"]
+    contended = f"Another process was using the card; under {ENOUGH_ROUNDS} rounds were clean."
+    verdict = cases["verdict"].astype(object).fillna(Verdict.NEW.value)
+    return cases.assign(
+        verdict=verdict.mask(starved, Verdict.MISSING.value).mask(
+            failed(cases), Verdict.FAILED.value
+        ),
+        reason=cases["reason"].mask(usable, cases["floor_note"]).mask(starved, contended),
+        floor=cases["floor"].where(usable, "none"),
+        time_s=cases["time_s"].where(usable),
+    )
+
+
+def _with_missing(cases: pd.DataFrame) -> pd.DataFrame:
+    """A card owes each case that at least half the cards of its model ran."""
+    # Rows without an id may be another API's view of cards that have one: they stand apart.
+    kind = ["device", "anonymous"]
+    cases = cases.assign(anonymous=cases["device_id"] == "")
+    cards = cases[[*CARD, "anonymous"]].drop_duplicates()
+    ran = cases[cases["status"] != Status.SKIPPED].groupby([*kind, "case"]).size()
+    common = ran.rename("ran").reset_index().join(cards.groupby(kind).size().rename("of"), on=kind)
+    owed = cards.merge(common.loc[2 * common["ran"] >= common["of"], [*kind, "case"]], on=kind)
+    cases = cases.merge(owed[IDENTITY], on=IDENTITY, how="outer", indicator="where")
+    absent = cases["where"] == "right_only"
+    skipped = (cases["where"] == "both") & (cases["status"] == Status.SKIPPED)
+    reason = cases["reason"].mask(skipped, "Skipped here. " + cases["reason"].astype(str))
+    return cases.assign(
+        verdict=cases["verdict"].mask(absent | skipped, Verdict.MISSING.value),
+        reason=reason.mask(absent, "Its peers ran this case."),
+    )
+
+
+def _coded(cases: pd.DataFrame) -> pd.DataFrame:
+    cases = cases.fillna({"status": "", "reason": "", "floor": "none"})
+    cases["exit_code"] = exit_codes(cases)
+    return worst_first(cases)
+
+
+def _devices(cases: pd.DataFrame, profile: pd.DataFrame) -> pd.DataFrame:
+    keys = _card_keys(cases)
+    facts = cases.assign(
+        key=pd.Series(keys, dtype=object),
+        failed=cases["verdict"] == Verdict.FAILED,
+        wrong=cases["exit_code"] == ExitCode.WRONG,
+        gaps=cases["exit_code"] == ExitCode.INCOMPLETE,
+        slow=cases["exit_code"] == ExitCode.REGRESSION,
+        judged=cases["change"].notna() | (cases["floor"] != "none"),
+        cpu=cases["device_type"] == "cpu",
+    ).groupby("key")
+    flags = facts[["failed", "wrong", "gaps", "slow", "judged", "cpu"]].any()
+    devices = facts[["host", "device_id", "device"]].min().assign(change=facts["change"].median())
+    unjudged = ~(flags["judged"] | flags["failed"] | flags["gaps"])
+    incomplete = flags["gaps"] | unjudged
+    devices["verdict"] = np.select(
+        [flags["failed"], incomplete, flags["slow"]], list(Health)[:-1], Health.PASS
+    )
+    devices["exit_code"] = np.select(
+        [flags["wrong"], incomplete, flags["slow"]],
+        [ExitCode.WRONG, ExitCode.INCOMPLETE, ExitCode.REGRESSION],
+        ExitCode.OK,
+    )
+    devices["reason"] = np.where(unjudged, _UNJUDGED, "")
+    # The CPU rows of a GPU node are there for scale, and are no reason to hold it back.
+    devices = devices[~(unjudged & flags["cpu"] & (not flags["cpu"].all()))].reset_index()
+    devices["differences"] = pd.Series(_differences(devices, profile), dtype=object)
+    rank = devices["verdict"].map({health: rank for rank, health in enumerate(Health)})
+    return devices.iloc[np.argsort(rank.to_numpy(), kind="stable")].reset_index(drop=True)
+
+
+def _differences(devices: pd.DataFrame, profile: pd.DataFrame) -> list[list[Difference]]:
+    settings = settings_by_card(profile, _card_keys(profile))
+    cards = list(zip(devices["key"].tolist(), devices["device"].tolist(), strict=True))
+    by_model = defaultdict(list)
+    for key, model in cards:
+        by_model[model].append(settings[key])
+    usual = {model: usual_settings(found) for model, found in by_model.items()}
+    return [differences(usual[model], settings[key]) for key, model in cards]
+
+
+def _problems(cases: pd.DataFrame, options: FleetOptions) -> Iterator[str]:
+    if not (cases["status"] == Status.OK).any():
+        yield "No case has a time on any device."
+    yield from absent_hosts(set(cases["host"].unique()), options.expect_hosts)
+    if options.expect_gpus is not None:
+        yield from hosts_short_of_gpus(cases, options.expect_gpus)

@@ -1,0 +1,77 @@
+"""How far a device is from the others of its model, by statistics that a few cannot shift."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gpubench.analysis.change import ENOUGH_ROUNDS, ROUNDING, Verdict, critical_t
+from gpubench.analysis.tally import Tally, is_erratic
+
+ENOUGH_PEERS = 3  # with two, nothing says which is the odd one
+OVERALL = "(all cases)"
+
+_FALSE_ALARMS = 0.001
+_MAD_TO_SIGMA = 1.4826
+_MAD_EFFICIENCY = 0.37  # a MAD knows as much of the spread as a deviation of this share of the data
+_ENOUGH_CASES = 5
+
+
+def against_peers(cases: pd.DataFrame, measured: Tally) -> pd.DataFrame:
+    """`peers_s`, `change` and `verdict` for each of these rows of a tally that has enough peers."""
+    cases = cases[cases.groupby(["device", "case"])["case"].transform("size") >= ENOUGH_PEERS]
+    peers = cases.groupby(["device", "case"]).ngroup()
+    usual = cases["time_s"].groupby(peers).transform("median")
+    shift = np.log(cases["time_s"] / usual)
+
+    # A few devices may agree by chance, so a case's spread is at least that of its like cases,
+    # and at least what its rounds show.
+    own = _spread(pd.Series(shift), peers)
+    alike = [cases["device"], pd.Series(is_erratic(cases), cases.index)]
+    repeat = _round_noise(cases, measured).groupby(peers).transform("median")
+    spread = np.fmax(np.fmax(own, own.groupby(alike).transform("median")), repeat)
+    free = 1 - 1 / peers.groupby(peers).transform("size")
+    pooled = _MAD_EFFICIENCY * free.groupby(alike).transform("sum")
+    degrees = np.maximum(pooled, peers.groupby(peers).transform("size") - 1)
+    return _verdicts(shift, spread, degrees, cases["threshold"]).assign(peers_s=usual)
+
+
+def overall(judged: pd.DataFrame) -> pd.DataFrame:
+    """The same verdict on each card's median change, which shows a small loss in every case."""
+    cards = judged.groupby(["device", "host", "device_id"], as_index=False).agg(
+        change=("change", "median"), threshold=("threshold", "median"), count=("change", "size")
+    )
+    cards = cards[cards.pop("count") >= _ENOUGH_CASES]
+    count = cards.groupby("device")["device"].transform("size")
+    cards, count = cards[count >= ENOUGH_PEERS], count[count >= ENOUGH_PEERS]
+    shift = pd.Series(np.log1p(cards.pop("change")))
+    spread = _spread(shift, cards["device"])
+    return cards.join(_verdicts(shift, spread, count - 1, cards["threshold"])).assign(case=OVERALL)
+
+
+def _spread(shift: pd.Series, peers: pd.Series) -> pd.Series:
+    count = shift.groupby(peers).transform("size")
+    # Among a few devices the median deviation runs low, since one of them is the median.
+    return _MAD_TO_SIGMA * count / (count - 1) * shift.abs().groupby(peers).transform("median")
+
+
+def _round_noise(cases: pd.DataFrame, measured: Tally) -> pd.Series:
+    """The standard error of each median, from the range of its rounds; NaN with too few."""
+    start, count = cases["start"].to_numpy(), cases["rounds"].to_numpy()
+    # A normal sample's range is near the square root of its size, in standard deviations.
+    error = np.log(measured.times[start + count - 1] / measured.times[start]) / count
+    return pd.Series(1.25 * error, cases.index).where(count >= ENOUGH_ROUNDS)
+
+
+def _verdicts(
+    shift: pd.Series, spread: ArrayLike, degrees: ArrayLike, threshold: pd.Series
+) -> pd.DataFrame:
+    distinct, index = np.unique(np.asarray(degrees, float), return_inverse=True)
+    critical = critical_t(distinct, _FALSE_ALARMS / max(len(shift), 1))[index]
+    change = np.expm1(shift)
+    beyond = change > threshold + ROUNDING
+    verdict = np.select(
+        [beyond & (shift > critical * np.asarray(spread)), beyond],
+        [Verdict.SLOWER, Verdict.UNCLEAR],
+        Verdict.SAME,
+    )
+    return pd.DataFrame({"change": change, "verdict": verdict}, index=shift.index)

@@ -1,0 +1,73 @@
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpubench.cli import gate
+from gpubench.errors import InputError
+from gpubench.render.console import console, print_warning
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def fleet(
+    profiles: Annotated[list[Path], typer.Argument(help="Profiles, or folders of them.")],
+    rules: gate.RulesOption = None,
+    threshold: gate.ThresholdOption = None,
+    expect_gpus: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Exit 4 if a host has fewer cards.")
+    ] = None,
+    expect_hosts: Annotated[
+        str | None,
+        typer.Option(metavar="N|FILE", help="Exit 4 if there are fewer, or one in FILE is absent."),
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.TABLE,
+) -> None:
+    """Judge each device against the others of its model, and against its floors.
+
+    Exits 1 on a slow device, 3 on a wrong result, 4 where something is absent.
+
+    Example: gpubench fleet results/ --expect-gpus 8 --expect-hosts nodes.txt
+    """
+    from gpubench.analysis.fleet import FleetOptions, assess_fleet
+    from gpubench.render.gate.fleet import print_fleet, to_json
+    from gpubench.store.reader import RAW_SAMPLES, read_profiles
+
+    limits = gate.gate_options(threshold, rules=rules)
+    options = FleetOptions(limits.threshold, limits.rules, expect_gpus, _hosts(expect_hosts))
+    profile = read_profiles(
+        profiles, needs=("host", "device_id"), without=RAW_SAMPLES, warn=print_warning
+    )
+    assessed = assess_fleet(profile, options)
+    if output_format == Format.JSON:
+        gate.print_document(to_json(assessed))
+    else:
+        print_fleet(assessed, console())
+    raise typer.Exit(assessed.exit_code)
+
+
+def _hosts(typed: str | None) -> int | set[str] | None:
+    if typed is None:
+        return None
+    if re.fullmatch(r"[0-9]{1,9}", typed) and int(typed):
+        return int(typed)
+    usage = "--expect-hosts takes a count of 1 or more, or a file with a host on each line"
+    try:
+        data = Path(typed).read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "It is not text"
+        raise InputError(f"Cannot read {typed}: {cause}. {usage}.") from error
+    # An MPI host file has settings such as slots=8 after the name.
+    words = re.findall(r"[^\s,]+", re.sub(r"#.*", "", text))
+    hosts = {word for word in words if "=" not in word}
+    if any("[" in host for host in hosts):
+        raise InputError(f"{typed} holds a range. Expand it with `scontrol show hostnames`.")
+    if not hosts:
+        raise InputError(f"{typed} names no host. {usage}.")
+    return hosts

@@ -1,0 +1,113 @@
+"""A fleet's verdicts, in a terminal or as JSON."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from rich.console import Console
+
+from gpubench.analysis.change import Verdict
+from gpubench.analysis.environment import Difference
+from gpubench.analysis.fleet import Fleet, Health
+from gpubench.analysis.peers import OVERALL
+from gpubench.errors import ExitCode
+from gpubench.render.gate import wording
+from gpubench.render.gate.data import records
+from gpubench.render.gate.terminal import print_entry, print_headline, print_list, print_paragraphs
+from gpubench.units import format_seconds
+
+_OUTCOMES = wording.OUTCOMES | {ExitCode.REGRESSION: "SLOW"}
+_CASES_SHOWN = 5
+_PASSES_SHOWN = 16
+
+
+def print_fleet(fleet: Fleet, console: Console) -> None:
+    counts = ", ".join(f"{count:,} {name}" for name, count in fleet.counts.items() if count)
+    size = wording.counted(len(fleet.devices), "device")
+    hosts = wording.counted(fleet.devices["host"].nunique(), "host")
+    summary = f"{size} on {hosts}{counts and '; '}{counts}"
+    print_headline(console, _OUTCOMES[fleet.exit_code], summary, fleet.exit_code)
+    print_list(console, "Incomplete", fleet.problems)
+
+    findings = _by_card(fleet.findings.to_dict("records"))
+    devices = fleet.devices.to_dict("records")
+    passes = []
+    for card, device in enumerate(devices):
+        if device["verdict"] == Health.PASS:
+            passes.append((device, findings[card]))
+        else:
+            details = [device["reason"], *_case_lines(findings[card]), _unlike(device)]
+            print_entry(console, device["verdict"], _title(device), details)
+    _print_passes(console, passes)
+
+
+def to_json(fleet: Fleet) -> str:
+    findings = _by_card(records(fleet.findings.drop(columns=["host", "device_id", "device"])))
+    devices = [
+        device | {"differences": list(map(asdict, device["differences"])), "cases": findings[card]}
+        for card, device in enumerate(records(fleet.devices))
+    ]
+    document = {
+        "exit_code": fleet.exit_code,
+        "counts": fleet.counts,
+        "problems": fleet.problems,
+        "devices": devices,
+    }
+    return json.dumps(document, allow_nan=False) + "\n"
+
+
+def _by_card(rows: Iterable[wording.Row]) -> dict[int, list[wording.Row]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.pop("card")].append(row)
+    return grouped
+
+
+def _print_passes(console: Console, passes: list[tuple[wording.Row, list[wording.Row]]]) -> None:
+    lines = [
+        f"{_title(device)}: "
+        + ("floors met" if math.isnan(device["change"]) else f"{wording.signed(device['change'])}")
+        for device, _ in passes
+    ]
+    if len(passes) <= _PASSES_SHOWN:
+        print_list(console, "Pass, with the median case's time against its peers", lines)
+    else:
+        print_paragraphs(console, [f"{len(passes):,} devices pass; --format json lists them."])
+    unlike = [
+        f"{_title(device)}: {_unlike(device)}" for device, _ in passes if device["differences"]
+    ]
+    print_list(console, "Pass, but set up unlike their peers", wording.first_few(unlike))
+    near = sorted(
+        ((row, device) for device, rows in passes for row in rows), key=lambda at: -at[0]["change"]
+    )
+    lines = [f"{_title(device)}: {_case_line(row)}" for row, device in near]
+    title = "Pass, though beyond the threshold: within the spread of their peers"
+    print_list(console, title, wording.first_few(lines))
+
+
+def _title(device: wording.Row) -> str:
+    name = wording.card_name(device["device"], device["host"], device["device_id"])
+    return f"{name} ({device['device']})" if device["device_id"] else name
+
+
+def _case_lines(rows: list[wording.Row]) -> list[str]:
+    rows = sorted(rows, key=lambda row: row["case"] != OVERALL)
+    return wording.first_few([_case_line(row) for row in rows], _CASES_SHOWN)
+
+
+def _case_line(row: wording.Row) -> str:
+    if row["case"] == OVERALL:
+        return f"Slow throughout: {wording.signed(row['change'])} in its median case."
+    if row["verdict"] in (Verdict.SLOWER, Verdict.UNCLEAR):
+        times = f"{format_seconds(row['time_s'])} against {format_seconds(row['peers_s'])}"
+        finding = f"{wording.signed(row['change'])}, {times}."
+    else:
+        finding = f"{wording.label(row)}."
+    return f"{row['case']}: {finding} {row['reason']}".strip()
+
+
+def _unlike(device: wording.Row) -> str:
+    found: list[Difference] = device["differences"]
+    return "; ".join(f"{each.setting} {each.found} (peers: {each.usual})" for each in found)
