@@ -8,6 +8,7 @@ from gpubench.plan.catalog import builtin_ops
 from gpubench.plan.checks import check_op_names
 from gpubench.plan.document import Node, Word
 from gpubench.plan.expand import OpSweep, expand
+from gpubench.plan.names import listed
 from gpubench.plan.shapes import operand_bytes, shape_for
 from gpubench.plan.sizes import sizes_of
 
@@ -17,7 +18,9 @@ _FIRST_RUNG = 1024  # below this a transfer is all latency
 
 
 def with_breakeven(cases: list[PlannedCase], parts: Sequence[OpSweep]) -> list[PlannedCase]:
-    computing = [part for part in parts if part.op.size_kind not in (SizeKind.BYTES, SizeKind.NONE)]
+    computing = [
+        part for part in parts if part.op.size_kind is not SizeKind.BYTES and _runs_on_cpu(part.op)
+    ]
     transfers = list(_transfer_sweeps(computing))
     check_op_names([*parts, *transfers])
     links = {each.case.backend for each in cases} - {"cpu"}
@@ -25,10 +28,19 @@ def with_breakeven(cases: list[PlannedCase], parts: Sequence[OpSweep]) -> list[P
     return collapsed(cases + expand(list(_cpu_sweeps(computing))) + trips)
 
 
+def breakeven_notes(parts: Sequence[OpSweep]) -> Iterator[str]:
+    if ops := listed(part.op.name for part in parts if not _runs_on_cpu(part.op)):
+        yield f"No break-even, having no cpu impl: {ops}."
+
+
+def _runs_on_cpu(op: OpInfo) -> bool:
+    return any(impl.backend == "cpu" for impl in op.impls)
+
+
 def _cpu_sweeps(parts: Sequence[OpSweep]) -> Iterator[OpSweep]:
     for part in parts:
         dtypes = tuple(Word(dtype, _WHERE) for dtype in part.dtypes if dtype != "tf32")
-        if dtypes and part.impls("cpu", required=False):
+        if dtypes:
             cpu = (Word("cpu", _WHERE),)
             yield OpSweep(
                 part.op, part.sweep.changed(backends=cpu, devices=(), impls=(), dtypes=dtypes)

@@ -58,6 +58,7 @@ class Catalog:
         self._sources = {word: source_of(word, at) for word, at in named if names_a_file(word)}
         sources = list(dict.fromkeys(self._sources.values()))
         self._described = dict(zip(sources, describe(sources), strict=True)) if sources else {}
+        self.user_ops = list(self._described.values())
 
     def ops(self, words: Iterable[Word]) -> list[OpInfo]:
         found = (op for word in words for op in self._ops_of(word))

@@ -109,7 +109,10 @@ _BUDGET = _one(parse_duration, "budget: 250ms", "Seconds that a case may spend o
 _MAX_TIME = _one(parse_duration, "max_time: 2ms", "The longest time that passes.")
 _CASES = _many("case: 'add/cuda/*'", "Case keys, in which * stands for any text.")
 _FORMAT = _one(_parse_format, "format: 1", "The version of the config format.")
-_PARAMS = _Key(dict, {"description": "Params by name. They may also stand as keys of their own."})
+_PARAMS = _Key(
+    lambda params: params,
+    {"description": "Params by name. They may also stand as keys of their own.", "type": "object"},
+)
 
 
 class _Section(BaseModel):
@@ -171,6 +174,10 @@ class Sweep(Axes):
     timeout: Annotated[float, _TIMEOUT] = 60.0
     budget: Annotated[float, _BUDGET] = 0.25
 
+    @property
+    def sets_anything(self) -> bool:
+        return bool(self.params or self.model_fields_set - {"where", "params"})
+
     def changed(self, **fields: object) -> Self:
         return self.model_copy(update=fields)
 
@@ -178,7 +185,8 @@ class Sweep(Axes):
         """This sweep with whatever the other one sets."""
         fields = {name: getattr(self, name) for name in Sweep.model_fields}
         fields |= {name: getattr(other, name) for name in other.model_fields_set & fields.keys()}
-        return Sweep.model_construct(**fields | {"params": {**self.params, **other.params}})
+        fields["params"] = {**self.params, **other.params}
+        return Sweep.model_construct(**fields)
 
 
 class Match(Axes):

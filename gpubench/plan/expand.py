@@ -75,9 +75,8 @@ class _Target:
 def dtypes_of(op: OpInfo) -> tuple[str, ...]:
     if op.fixed_dtype:
         return (op.fixed_dtype,)
-    if op.source:
-        return tuple(dtype for dtype in ITEM_BYTES if dtype != "tf32")
-    return (*FLOAT_DTYPES, "tf32") if op.size_kind is SizeKind.PRODUCT else FLOAT_DTYPES
+    dtypes = tuple(dtype for dtype in ITEM_BYTES if dtype != "tf32") if op.source else FLOAT_DTYPES
+    return (*dtypes, "tf32") if op.size_kind is SizeKind.PRODUCT else dtypes
 
 
 def expand(parts: Sequence[OpSweep]) -> list[PlannedCase]:

@@ -43,11 +43,16 @@ def subject(key: str, size_bytes: float | None, ops: Mapping[str, OpInfo]) -> Su
         case = parse_key(key)
     except InputError:
         case = Case(key.partition("/")[0], "", "", "", ())
-    unknown = OpInfo(case.op, case.op, "", SizeKind.ELEMENTS, (), (CACHE, DATA, SEED), ())
-    op = ops.get(case.op, unknown)
+    op = ops.get(case.op) or _inferred_op(case)
     if not (size_bytes and size_bytes > 0) and case.shape and case.dtype in ITEM_BYTES:
         size_bytes = operand_bytes(case.shape, op, case.dtype)
     return Subject(key, case, op, size_bytes)
+
+
+def _inferred_op(case: Case) -> OpInfo:
+    """A user's op, as far as one of its cases tells."""
+    kind = {2: SizeKind.SIDE, 3: SizeKind.PRODUCT}.get(len(case.shape), SizeKind.ELEMENTS)
+    return OpInfo(case.op, case.op, "", kind, (), (CACHE, DATA, SEED), ())
 
 
 class Matcher:
@@ -61,7 +66,7 @@ class Matcher:
         self._backends = {API_BACKENDS.get(word.text, word.text) for word in match.backends}
         self._impls = {fold(word.text) for word in match.impls}
         self._dtypes = {word.text for word in match.dtypes}
-        self._sizes: dict[tuple[str, str], set[object]] = {}
+        self._sizes: dict[tuple[str, ...], set[object]] = {}
 
     def marks(self, op: OpInfo, dtype: str) -> set[object]:
         """What a case of this op and dtype must show to have a chance. None is on every case."""
@@ -101,13 +106,14 @@ class Matcher:
 
     def _size_marks(self, op: OpInfo, dtype: str) -> set[object]:
         """The shapes that the sizes have for this op, and those sizes that are bytes."""
-        if (op.name, dtype) not in self._sizes:
+        key = (op.name, op.size_kind, dtype)
+        if key not in self._sizes:
             sizes = list(self.match.sizes or ())
             marks: set[object] = {size.sides[0] for size in sizes if size.in_bytes}
             if dtype in ITEM_BYTES and op.size_kind is not SizeKind.NONE:
                 marks |= {fitted_shape(size, op, dtype) for size in sizes} - {None}
-            self._sizes[op.name, dtype] = marks
-        return self._sizes[op.name, dtype]
+            self._sizes[key] = marks
+        return self._sizes[key]
 
 
 def _op_name(word: Word) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpubench.model import Case, format_scalar, format_shape
 from gpubench.plan.cases import PlannedCase
 from gpubench.plan.catalog import builtin_ops, named_ops
-from gpubench.plan.checks import check_dtypes, check_impls
+from gpubench.plan.checks import check_dtypes, check_impls, check_op_names
 from gpubench.plan.config import Sweep
 from gpubench.plan.document import Node, Word, refusal
 from gpubench.plan.expand import OpSweep, expand
@@ -19,6 +19,7 @@ _WHERE = "--case"
 def one_case(key: str, top: Sweep, parts: Sequence[OpSweep], flags: Sweep) -> PlannedCase:
     if flags.sizes or flags.dtypes or flags.impls:
         raise refusal(_WHERE, "A key gives the size, dtype and impl. Leave out their flags.")
+    check_op_names(parts)
     typed = Word(key, _WHERE).read(parse_key)
     axes = _axes(typed)
     home = _home(typed, top, parts)

@@ -25,7 +25,7 @@ class Rules:
         self._matchers = [Matcher(rule.match) for rule in self._rules]
         self._ops = builtin_ops() | {op.name: op for op in user_ops}
         # For each op and dtype, the rules by their marks: a rule for each case stays linear.
-        self._indexes: dict[tuple[str, str], dict[object, list[int]]] = {}
+        self._indexes: dict[tuple[str, ...], dict[object, list[int]]] = {}
         if sum(rule.match.sizes.length for rule in self._rules if rule.match.sizes) > MAX_CASES:
             raise refusal(thresholds.where, f"The rules name over {MAX_CASES:,} sizes. Use fewer.")
 
@@ -57,12 +57,13 @@ class Rules:
         return {number for number in numbers if self._matchers[number].matches(subject)}
 
     def _index(self, op: OpInfo, dtype: str) -> dict[object, list[int]]:
-        if (op.name, dtype) not in self._indexes:
-            index = self._indexes[op.name, dtype] = {}
+        key = (op.name, op.size_kind, dtype)
+        if key not in self._indexes:
+            index = self._indexes[key] = {}
             for number, matcher in enumerate(self._matchers):
                 for mark in matcher.marks(op, dtype):
                     index.setdefault(mark, []).append(number)
-        return self._indexes[op.name, dtype]
+        return self._indexes[key]
 
 
 def read_rules(path: str | Path) -> Rules:

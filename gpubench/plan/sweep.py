@@ -7,7 +7,7 @@ from pathlib import Path
 from gpubench.errors import InputError
 from gpubench.model import OpInfo
 from gpubench.plan import checks, presets
-from gpubench.plan.breakeven import with_breakeven
+from gpubench.plan.breakeven import breakeven_notes, with_breakeven
 from gpubench.plan.cases import CaseLimits, PlannedCase, in_running_order
 from gpubench.plan.catalog import Catalog, Describe, builtin_ops
 from gpubench.plan.config import Config, Sweep
@@ -42,29 +42,30 @@ def make_plan(config: ConfigSource | None, selection: Selection, describe: Descr
     named = [(word, loaded.folder) for sweep in (top, *top.sweeps) for word in sweep.ops]
     catalog = Catalog(named + [(word, Path.cwd()) for word in flags.ops], describe)
 
+    # The config is checked whole, so that it is right or wrong whatever the flags.
     written = _written_sweeps(top, flags, catalog, may_be_empty=selection.case is not None)
-    user_ops = list({part.op.name: part.op for part in written if part.op.source}.values())
-    checks.check_keys(top, user_ops)
-    # Without a config the flags are all there is: no other cases exist for them to leave out.
-    whole = _checked_cases(written) if config is not None else []
+    checks.check_keys(top, catalog.user_ops)
+    whole = _checked_cases(written)
     if selection.case is None:
         parts = _flagged_sweeps(written, flags, catalog)
-        cases = _flagged_cases(parts, flags, selection.breakeven)
-        notes = [*checks.idle_param_notes(written), *checks.sweep_notes(parts)]
+        cases = _flagged_cases(parts, flags) if flags.sets_anything else whole
+        cases, notes = _completed(cases, parts, selection.breakeven)
+        notes += checks.idle_param_notes(written)
     elif selection.breakeven:
         raise InputError("--case runs one case, and --breakeven adds others. Leave one out.")
     else:
-        cases, notes = [one_case(selection.case, top, written, flags)], []
+        homes = written + [OpSweep(op, top) for op in catalog.user_ops]
+        cases, notes = [one_case(selection.case, top, homes, flags)], []
 
-    rules = Rules(top.thresholds, user_ops)
+    rules = Rules(top.thresholds, catalog.user_ops)
     rules.check_matched((each.case.key, each.size_bytes) for each in (*whole, *cases))
     cases = [replace(each, limits=rules.limits(each.case.key, each.size_bytes)) for each in cases]
     return Plan(
         cases=in_running_order(cases),
         notes=list(dict.fromkeys(notes)),
-        name=loaded.name or cases[0].family,
+        name=loaded.name or cases[0].case.op,
         config="" if config is None or isinstance(config, Mapping) else str(config),
-        selects=_selector(cases, whole, flags if selection.case is None else None, user_ops),
+        selects=_selector(cases, whole, None if selection.case else flags, catalog.user_ops),
     )
 
 
@@ -99,17 +100,24 @@ def _flagged_sweeps(parts: Sequence[OpSweep], flags: Sweep, catalog: Catalog) ->
     return [OpSweep(part.op, sweeps[id(part.sweep)]) for part in parts]
 
 
-def _flagged_cases(parts: Sequence[OpSweep], flags: Sweep, breakeven: bool) -> list[PlannedCase]:
-    checks.check_op_names(parts)
+def _flagged_cases(parts: Sequence[OpSweep], flags: Sweep) -> list[PlannedCase]:
     if flags.dtypes:
         checks.check_dtypes(parts)
     if flags.impls:
         checks.check_impls(parts)
-    cases = expand(parts)
+    return expand(parts)
+
+
+def _completed(
+    cases: list[PlannedCase], parts: Sequence[OpSweep], breakeven: bool
+) -> tuple[list[PlannedCase], list[str]]:
+    notes = list(checks.sweep_notes(parts))
     if not cases:
-        reasons = " ".join(checks.sweep_notes(parts)) or "No op has an impl. Add one with `.on`."
+        reasons = " ".join(notes) or "No op has an impl. Add one with `.on` or `.kernel`."
         raise InputError(f"There is no case to run. {reasons}")
-    return with_breakeven(cases, parts) if breakeven else cases
+    if breakeven:
+        return with_breakeven(cases, parts), [*notes, *breakeven_notes(parts)]
+    return cases, notes
 
 
 def _selector(

@@ -1,4 +1,4 @@
-# Every GPU of a node: compute, memory and link, for `gpubench fleet`.
+# Every GPU of a node, for `gpubench fleet` to judge.
 
 backends: auto      # on NVIDIA nodes, [cuda] is quicker and fails where CUDA does not work
 devices: all
