@@ -1,0 +1,78 @@
+"""`gpubench export`: a profile in the format of another tool."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpubench.cli.gate import print_document
+from gpubench.errors import InputError
+from gpubench.model import Status
+from gpubench.render.console import print_warning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Format(StrEnum):
+    JSON = "json"
+    MARKDOWN = "markdown"
+    GOOGLE_BENCHMARK = "google-benchmark"
+    GITHUB_ACTION = "github-action"
+    BENCHER = "bencher"
+
+
+def export(
+    profiles: Annotated[
+        list[Path], typer.Argument(metavar="PROFILE...", help="CSV files, or folders of them.")
+    ],
+    output_format: Annotated[
+        Format,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            case_sensitive=False,
+            help="json, markdown, google-benchmark, github-action or bencher.",
+        ),
+    ] = Format.JSON,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout."),
+    ] = None,
+) -> None:
+    """Convert a profile for another tool.
+
+    Example: gpubench export results/run.csv --format bencher -o bench.json
+    """
+    from gpubench.render.exports import EXPORTS
+    from gpubench.store.reader import RAW_SAMPLES, read_profiles
+
+    frame = read_profiles(profiles, without=RAW_SAMPLES, warn=print_warning)
+    document = EXPORTS[output_format](frame)
+    if output_format not in (Format.JSON, Format.MARKDOWN):
+        _warn_of_failures(frame)
+    if output is None:
+        print_document(document)
+    else:
+        _write(document, output, profiles)
+
+
+def _warn_of_failures(frame: "pd.DataFrame") -> None:
+    failed = frame.loc[~frame["status"].isin([Status.OK, Status.SKIPPED]), "case"].unique()
+    if len(failed):
+        rest = f" and {len(failed) - 1:,} more" if len(failed) > 1 else ""
+        print_warning(
+            f"This format holds only times. Wrong or failed, so left out: {failed[0]}{rest}."
+        )
+
+
+def _write(document: str, output: Path, profiles: list[Path]) -> None:
+    try:
+        is_input = output.exists() and any(map(output.samefile, profiles))
+        if output.suffix.lower() == ".csv" or (is_input and output.is_file()):
+            raise InputError(f"-o {output} names a profile. Name a file such as export.json.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(document.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}.") from error

@@ -1,0 +1,179 @@
+"""A profile in the formats of other tools. A case that failed in any round has no speed."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import Any
+
+import pandas as pd
+
+from gpubench.analysis.summary import CARD, combine_rounds
+from gpubench.model import Status
+from gpubench.render import markdown
+from gpubench.store.columns import COLUMNS, FORMAT
+from gpubench.units import format_seconds, three_digits
+
+_NS = 1e9
+_LONGEST_NAME = 1024  # bytes, in Bencher
+_OF_ONE_ROUND = ["format", "round", "samples_s"]
+_identity = attrgetter("case", "api", *CARD)
+
+
+def to_json(frame: pd.DataFrame) -> str:
+    cases = _cases(frame).drop(columns=["name", *_OF_ONE_ROUND])
+    records = [
+        {str(column): _json_value(str(column), value) for column, value in case.items()}
+        for case in cases.to_dict("records")
+    ]
+    return _dump({"format": FORMAT, "cases": records})
+
+
+def to_markdown(frame: pd.DataFrame) -> str:
+    figures = ["time", "noise", "GB/s", "GFLOP/s"]
+    sections = []
+    for (host, device, device_id), cases in _cases(frame).groupby(CARD, sort=False):
+        is_cpu = (cases["device_type"] == "cpu").any()
+        details = ", ".join(map(str, filter(None, ["CPU" * bool(is_cpu), host, device_id])))
+        title = f"{device or 'No device'}" + (f" ({details})" if details else "")
+        rows = map(_markdown_row, cases.itertuples())
+        table = markdown.table(["case", "status", *figures, "remarks"], rows, right=figures)
+        sections.append(f"### {markdown.escape(title)}\n\n{table}")
+    return "\n".join(sections) or "The profile has no rows.\n"
+
+
+def to_google_benchmark(frame: pd.DataFrame) -> str:
+    rounds: dict[tuple[str, ...], list[Any]] = {}
+    for row in frame[frame["status"] == Status.OK].itertuples():
+        rounds.setdefault(_identity(row), []).append(row)
+    benchmarks = []
+    for family, case in enumerate(_right_cases(frame)):
+        of_case = rounds[_identity(case)]
+        for index, row in enumerate(of_case):
+            rates = {"bytes_per_second": row.gb_per_s, "flops_per_second": row.gflop_per_s}
+            benchmarks.append(
+                {
+                    "name": case.name,
+                    "family_index": family,
+                    "per_family_instance_index": 0,
+                    "run_name": case.name,
+                    "run_type": "iteration",
+                    "repetitions": len(of_case),
+                    "repetition_index": index,
+                    "threads": 1,
+                    "iterations": int(row.samples) if row.samples >= 1 else 1,
+                    "real_time": _nanoseconds(row.time_s),
+                    # Its compare.py passes over rows that have no `cpu_time`.
+                    "cpu_time": _nanoseconds(row.time_s),
+                    "time_unit": "ns",
+                    **{
+                        name: rate * 1e9
+                        for name, rate in rates.items()
+                        if math.isfinite(rate * 1e9)
+                    },
+                    "label": " ".join(filter(None, [row.device, row.flags])),
+                }
+            )
+    context = {
+        "date": min(filter(None, frame["started"].unique()), default=""),
+        "host_name": ", ".join(filter(None, frame["host"].unique())),
+        "executable": "gpubench",
+        "caches": [],  # Bencher recognizes the format by this key
+    }
+    return _dump({"context": context, "benchmarks": benchmarks})
+
+
+def to_github_action(frame: pd.DataFrame) -> str:
+    return _dump(
+        [
+            {
+                "name": case.name,
+                "value": _nanoseconds(case.time_s),
+                "unit": "ns",
+                "range": f"± {_margin(case):.3g}",
+                "extra": "\n".join(filter(None, [case.device, case.flags])),
+            }
+            for case in _right_cases(frame)
+        ]
+    )
+
+
+def to_bencher(frame: pd.DataFrame) -> str:
+    def latency(case: Any) -> dict[str, float]:
+        value, margin = _nanoseconds(case.time_s), _margin(case)
+        return {
+            "value": value,
+            "lower_value": max(0, value - margin),
+            "upper_value": value + margin,
+        }
+
+    return _dump({case.name: {"latency": latency(case)} for case in _right_cases(frame)})
+
+
+EXPORTS: dict[str, Callable[[pd.DataFrame], str]] = {
+    "json": to_json,
+    "markdown": to_markdown,
+    "google-benchmark": to_google_benchmark,
+    "github-action": to_github_action,
+    "bencher": to_bencher,
+}
+
+
+def _cases(frame: pd.DataFrame) -> pd.DataFrame:
+    """The combined cases, each with a `name`: its key, and as much more as makes it unique."""
+    cases = combine_rounds(frame)
+    names = cases["case"]
+    on_device = cases["device"] != ""
+    for column in ("device", "host", "device_id", "api"):
+        telling = cases[column].where(on_device).groupby(names).transform("nunique") > 1
+        names = names.mask(telling, names + " [" + cases[column] + "]")
+    return cases.assign(name=[_shortened(name) for name in names])
+
+
+def _right_cases(frame: pd.DataFrame) -> Iterator[Any]:
+    cases = _cases(frame)
+    return cases[cases["status"] == Status.OK].itertuples()
+
+
+def _shortened(name: str) -> str:
+    encoded = name.encode()
+    if len(encoded) <= _LONGEST_NAME:
+        return name
+    digest = hashlib.sha256(encoded).hexdigest()[:12]
+    return f"{encoded[: _LONGEST_NAME - 13].decode(errors='ignore')}~{digest}"
+
+
+def _nanoseconds(seconds: float) -> float:
+    return float(f"{seconds * _NS:.12g}")
+
+
+def _margin(case: Any) -> float:
+    return _nanoseconds(case.time_s * case.spread) if math.isfinite(case.spread) else 0.0
+
+
+def _markdown_row(case: Any) -> list[str]:
+    def shown(value: float, format_value: Callable[[float], str]) -> str:
+        return format_value(value) if math.isfinite(value) else ""
+
+    return [
+        case.case,
+        case.status,
+        shown(case.time_s, format_seconds),
+        shown(case.spread, "±{:.1%}".format),
+        shown(case.gb_per_s, three_digits),
+        shown(case.gflop_per_s, three_digits),
+        "; ".join(filter(None, [case.reason, case.flags, case.note])),
+    ]
+
+
+def _json_value(column: str, value: Any) -> Any:
+    if column == "flags":
+        return value.split()
+    if isinstance(value, str):
+        return value or None
+    return COLUMNS.get(column, type(value))(value) if math.isfinite(value) else None
+
+
+def _dump(document: object) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"

@@ -1,0 +1,110 @@
+"""The closing summary: each card's best arithmetic, memory and link rates."""
+
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from gpubench.analysis.standings import LINK, MEMORY, best_rates
+from gpubench.analysis.summary import CARD
+from gpubench.model import Status
+from gpubench.render.phrases import byte_rate, flop_rate
+from gpubench.render.tables import figures
+from gpubench.render.tables.devices import card_name
+from gpubench.render.tables.layout import (
+    counted,
+    label,
+    print_columns,
+    print_heading,
+    print_wrapped,
+)
+
+_MOST_CARDS = 16  # of one model
+
+
+def print_bests(cases: pd.DataFrame, console: Console) -> None:
+    """A few lines a card, with the case behind each figure."""
+    bests = best_rates(cases).sort_values("device_type", ascending=False, kind="stable")
+    models = cases.drop_duplicates(CARD)["device"].value_counts()
+    rows = [_best_row(best) for best in bests.itertuples()]
+    for _, of_card in bests.reset_index().groupby(CARD, sort=False):
+        first: Any = next(of_card.itertuples())
+        name = f"{first.device} {card_name(first) * (int(models[first.device]) > 1)}".strip()
+        kind = " (CPU)" if first.device_type == "cpu" else ""
+        print_heading(f"Best of {name}{kind}", console)
+        print_columns([rows[index] for index in of_card.index], console, right={1, 3}, like=rows)
+    _print_peak_sources(cases, console)
+
+
+def print_cards(cases: pd.DataFrame, console: Console) -> None:
+    """A line a card, for more cards than fit side by side. Those that stand out come first."""
+    rates = best_rates(cases).pivot(index=CARD, columns="measure", values="rate")
+    cards = (
+        cases.assign(ok=cases["status"] == Status.OK, failed=cases["status"] != Status.OK)
+        .groupby(CARD, sort=False)[["ok", "failed"]]
+        .sum()
+    )
+    rates = rates.reindex(cards.index)
+    for model, of_model in cards.groupby("device", sort=False):
+        own = rates.loc[of_model.index].dropna(axis="columns", how="all")
+        dtypes = sorted(set(own.columns) - {MEMORY, LINK}, key=lambda d: (d != "float32", d))
+        own = own[[*dtypes[:1], *(measure for measure in (MEMORY, LINK) if measure in own)]]
+        lag = (own / own.median()).min(axis="columns")
+        order = of_model.assign(lag=lag).sort_values(["failed", "lag"], ascending=[False, True])
+        print_heading(str(model), console, f"{counted(len(order), 'device')}, the weakest first")
+        _print_card_lines(order.head(_MOST_CARDS), own, console)
+        if len(order) > _MOST_CARDS:
+            console.print(Text(f"and {len(order) - _MOST_CARDS:,} more", "dim"))
+    console.print()
+    hint = "`gpubench fleet` judges each device; `gpubench show --device ID` prints its tables."
+    print_wrapped(Text(hint, "dim"), console)
+
+
+def _print_card_lines(cards: pd.DataFrame, rates: pd.DataFrame, console: Console) -> None:
+    headings = ["device", *(f"best {measure}" for measure in rates.columns), "cases"]
+    rows = [[label(heading, "dim") for heading in headings]]
+    card: Any
+    for card, of_card in zip(
+        cards.reset_index().itertuples(), rates.loc[cards.index].to_numpy(), strict=True
+    ):
+        pairs = zip(rates.columns, of_card, strict=True)
+        failed = Text(f", {card.failed:,} failed" if card.failed else "", "bold red")
+        rows.append(
+            [
+                label(card_name(card) or "-"),
+                *(Text(_rate(measure, rate) if rate > 0 else "-") for measure, rate in pairs),
+                Text(f"{card.ok:,} ok") + failed,
+            ]
+        )
+    print_columns(rows, console, right=range(1, len(headings) - 1))
+
+
+def _rate(measure: str, rate: float) -> str:
+    return byte_rate(rate) if measure in (MEMORY, LINK) else flop_rate(rate)
+
+
+def _best_row(best: Any) -> list[Text]:
+    number, unit = _rate(best.measure, best.rate).split()
+    share = figures.share_of_peak(best.rate, best.peak)
+    work = " ".join(filter(None, [best.op, figures.size(best), best.tuning]))
+    flags = f" ({best.flags})" if best.flags else ""
+    return [
+        label(f"  {best.measure}"),
+        Text(number, "bold"),
+        Text(unit),
+        Text(share and f"{share} of peak"),
+        label(f"{work}, {best.backend} {best.impl}", "dim") + label(flags, "yellow"),
+    ]
+
+
+def _print_peak_sources(cases: pd.DataFrame, console: Console) -> None:
+    sources = [
+        part.strip()
+        for source in cases["peak_source"].unique()
+        for part in source.split(";")
+        if part.strip()
+    ]
+    if sources:
+        console.print()
+        print_wrapped(label(f"Peaks: {'; '.join(dict.fromkeys(sources))}.", "dim"), console)

@@ -1,0 +1,96 @@
+"""The header: which run this is, and the device behind each backend."""
+
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from gpubench.analysis.summary import CARD
+from gpubench.model import BACKENDS
+from gpubench.render.tables.layout import counted, label, print_columns, print_wrapped, some_of
+
+_MOST_CARDS_SIDE_BY_SIDE = 4
+PATH = ["backend", "api", *CARD]  # one way to reach one card
+
+
+def with_tags(cases: pd.DataFrame) -> pd.DataFrame:
+    """Adds `tag`, the short name of a case's backend and card, and `tag_order`."""
+    paths = cases.loc[cases["device"] != "", [*PATH, "device_type"]].drop_duplicates(PATH)
+    order = {backend: index for index, backend in enumerate(BACKENDS)}
+    paths = paths.sort_values("backend", key=lambda b: b.map(order), kind="stable")
+    cards = paths.drop_duplicates(["backend", *CARD])["backend"].value_counts()
+    apis = paths.groupby(["backend", *CARD])["api"].transform("size")
+    letters: dict[tuple[str, ...], str] = {}
+    tags = []
+    for path, api_count in zip(paths.itertuples(), apis, strict=True):
+        words = [(path.api if api_count > 1 else "") or path.backend or "device"]
+        if cards[path.backend] > 1:
+            card = tuple(getattr(path, column) for column in CARD)
+            words.append(letters.setdefault(card, _letters(len(letters))))
+        if path.device_type == "cpu" and path.backend != "cpu":
+            words.append("(CPU)")
+        tags.append(" ".join(map(str, words)))
+    tagged = paths[PATH].assign(tag=pd.array(tags, dtype=str), tag_order=range(len(paths)))
+    cases = cases.merge(tagged, on=PATH, how="left")
+    return cases.assign(tag=cases["tag"].fillna(cases["backend"]))
+
+
+def is_fleet(cases: pd.DataFrame) -> bool:
+    cards = cases.drop_duplicates(["backend", *CARD])["backend"].value_counts()
+    return bool((cards > _MOST_CARDS_SIDE_BY_SIDE).any())
+
+
+def print_run(frame: pd.DataFrame, cases: pd.DataFrame, console: Console) -> None:
+    def distinct(column: str) -> list[str]:
+        return [text for text in frame[column].unique() if text]
+
+    hosts, runs, rounds = distinct("host"), distinct("run_id"), int(cases["rounds"].max())
+    facts = [
+        some_of(distinct("config"), 2),
+        counted(len(hosts), "host") if len(hosts) > 2 else ", ".join(hosts),
+        min(distinct("started"), default="")[:16].replace("T", " "),
+        counted(len(runs), "run") if len(runs) > 1 else "",
+        f"medians of {'up to ' * (cases['rounds'].nunique() > 1)}{rounds} rounds" * (rounds > 1),
+    ]
+    if facts[2]:
+        facts[2] += " UTC"
+    print_wrapped(label(" · ".join(filter(None, ["gpubench", *facts])), "bold"), console)
+
+
+def print_devices(cases: pd.DataFrame, console: Console) -> None:
+    known = cases[cases["device"] != ""]
+    # A skipped row lacks what the worker learns by running.
+    paths = known.sort_values(["tag_order", "time_s"]).drop_duplicates("tag_order")
+    models = paths.drop_duplicates(CARD)["device"].value_counts()
+    rows = [
+        [label(path.tag, "cyan"), label(path.device) + _details(path, models[path.device] > 1)]
+        for path in paths.itertuples()
+    ]
+    print_columns(rows, console)
+
+
+def card_name(case: Any) -> str:
+    """What tells a card from others of its model."""
+    return f"{case.host} {case.device_id[:12]}".strip()
+
+
+def _details(path: Any, has_twin: bool) -> Text:
+    details = [
+        card_name(path) if has_twin else "",
+        path.api if path.api not in (path.backend, "numpy") else "",
+        path.driver and f"driver {path.driver}",
+        path.blas,
+        counted(int(path.threads), "thread") if path.threads > 0 else "",
+        f"PCIe {path.pcie_generation:.0f} x{path.pcie_width:.0f}"
+        if path.pcie_generation > 0 and path.pcie_width > 0
+        else "",
+    ]
+    text = label("".join(f" · {detail}" for detail in details if detail), "dim")
+    return text + Text(" · on battery" if path.on_battery == 1 else "", "yellow")
+
+
+def _letters(index: int) -> str:
+    """A to Z, then AA: numbers would be taken for those of `gpubench devices`."""
+    more, last = divmod(index, 26)
+    return (_letters(more - 1) if more else "") + chr(ord("A") + last)

@@ -1,0 +1,41 @@
+"""The parts of the output, in the order that they are read."""
+
+import pandas as pd
+from rich.console import Console
+
+from gpubench.analysis.standings import standings
+from gpubench.analysis.summary import combine_rounds
+from gpubench.model import Status
+from gpubench.render.answers import print_answers
+from gpubench.render.program import print_program
+from gpubench.render.tables import bests, devices, families, remarks
+
+
+def print_profile(frame: pd.DataFrame, console: Console) -> None:
+    if frame.empty:
+        console.print("The profile has no rows.")
+        return
+    is_program = frame["family"] == "profile"
+    if is_program.any():
+        print_program(frame, console)
+    if is_program.all():
+        return
+    if is_program.any():
+        console.print()
+    _print_sweep(frame[~is_program], console)
+
+
+def _print_sweep(frame: pd.DataFrame, console: Console) -> None:
+    cases = devices.with_tags(standings(combine_rounds(frame)))
+    ran = cases[cases["status"] != Status.SKIPPED]
+    devices.print_run(frame, cases, console)
+    if devices.is_fleet(ran):
+        bests.print_cards(ran, console)
+        remarks.print_remarks(cases, console)
+    else:
+        devices.print_devices(cases, console)
+        families.print_families(ran, console)
+        remarks.print_remarks(cases, console)
+        print_answers(frame, console)
+        bests.print_bests(ran, console)
+    remarks.print_tally(cases, console)

@@ -1,0 +1,69 @@
+"""What went wrong, what was skipped and what was noted, each said once."""
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from gpubench.analysis.summary import CARD
+from gpubench.model import Status
+from gpubench.render.console import plain
+from gpubench.render.tables.devices import card_name
+from gpubench.render.tables.layout import counted, label, print_heading, print_wrapped, some_of
+
+_MOST_REASONS = 20
+_MOST_LINES = 40  # of one reason
+_FAILURES = (Status.ERROR, Status.CRASHED, Status.TIMEOUT)
+
+
+def print_remarks(cases: pd.DataFrame, console: Console) -> None:
+    cases = cases.assign(name=_names(cases))
+    status = cases["status"]
+    failed = cases[status.isin(_FAILURES)]
+    failed = failed.assign(reason=(failed["status"] + ": " + failed["reason"]).str.rstrip(": "))
+    _print_grouped("Wrong results", "bold red", cases[status == Status.WRONG], "reason", console)
+    _print_grouped("Failed", "bold red", failed, "reason", console)
+    _print_grouped("Skipped", "bold", cases[status == Status.SKIPPED], "reason", console)
+    _print_grouped("Notes", "bold", cases[cases["note"] != ""], "note", console)
+
+
+def print_tally(cases: pd.DataFrame, console: Console) -> None:
+    styles = {Status.OK: "green", Status.SKIPPED: ""}
+    counts = cases["status"].value_counts()
+    parts = [
+        Text(f"{counts[status]:,} {status}", styles.get(status, "bold red"))
+        for status in Status
+        if status in counts
+    ]
+    console.print()
+    print_wrapped(Text(f"{counted(len(cases), 'case')}: ") + Text(", ").join(parts), console)
+
+
+def _names(cases: pd.DataFrame) -> list[str]:
+    """A case's key, and its card where that alone would not say which."""
+    cards = cases[cases["device"] != ""].drop_duplicates(["backend", *CARD])["backend"]
+    shared = set(cards[cards.duplicated()])
+    return [
+        f"{case.case} on {card_name(case) or case.device}"
+        if case.backend in shared and (case.device or case.host)
+        else str(case.case)
+        for case in cases.itertuples()
+    ]
+
+
+def _print_grouped(
+    title: str, style: str, cases: pd.DataFrame, column: str, console: Console
+) -> None:
+    if cases.empty:
+        return
+    print_heading(title, console, counted(len(cases), "case"), style)
+    groups = cases.groupby(column, sort=False)
+    shown = groups.size().nlargest(_MOST_REASONS)
+    for text in shown.index:
+        lines = str(text).expandtabs(4).splitlines() or ["No reason was given."]
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"({len(lines) - _MOST_LINES:,} more lines in the profile)"]
+        print_wrapped(plain("\n".join(lines)), console, Text("  "))
+        names = some_of(groups.get_group(text)["name"], 1 if title == "Skipped" else 3)
+        print_wrapped(label(names, "dim"), console, Text("    "))
+    if rest := len(cases) - shown.sum():
+        console.print(Text(f"  {rest:,} more, each with its {column} in the profile.", "dim"))
