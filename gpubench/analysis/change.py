@@ -84,8 +84,8 @@ def judge(
     allowance = np.where(weak & erratic, ERRATIC_THRESHOLD, 0)
     needed = np.maximum(threshold, allowance) + ROUNDING
     shift = np.log(candidate.median / baseline.median)
-    low = np.minimum(_least_slowdown(baseline, candidate, weak, gate_cases), shift)
-    high = np.maximum(-_least_slowdown(candidate, baseline, weak, gate_cases), shift)
+    low = _least_slowdown(baseline, candidate, weak, gate_cases)
+    high = -_least_slowdown(candidate, baseline, weak, gate_cases)
     change = candidate.median / baseline.median - 1
 
     # The median of two rounds is no defence against a stray one, so there each must agree.
@@ -101,7 +101,8 @@ def judge(
         Verdict.SAME,
     )
     detectable = np.maximum(_as_change(shift - low), allowance)
-    return Changes(verdict, change, _as_change(low), _as_change(high), detectable, weak)
+    interval = np.minimum(_as_change(low), change), np.maximum(_as_change(high), change)
+    return Changes(verdict, change, *interval, detectable, weak)
 
 
 def critical_t(degrees: Floats, chance: Floats | float) -> Floats:

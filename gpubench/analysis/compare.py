@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, judge
-from gpubench.analysis.environment import Difference, differences, settings_by_card
+from gpubench.analysis.environment import Difference, Settings, differences, settings_by_card
 from gpubench.analysis.limits import DEFAULT_THRESHOLD, has_floor, sizes_by_case, with_limits
 from gpubench.analysis.pairing import Card, cards_of, pair_cards
 from gpubench.analysis.severity import exit_codes, is_notable, worst_first
-from gpubench.analysis.tally import IDENTITY, Tally, backend_of, failed, is_erratic, tally
+from gpubench.analysis.tally import IDENTITY, Tally, failed, is_erratic, tally
 from gpubench.errors import ExitCode, worst_exit
 from gpubench.model import Status
 
@@ -99,7 +100,7 @@ def compare(
         cases = cases[has_floor(cases)]
     idle = (cases["status"] == Status.SKIPPED) & (cases["verdict"] == Verdict.NEW)
     cases = pd.concat([cases[~idle], _absent(before.cases, partner, pairs)], ignore_index=True)
-    environment = _environment(baseline, candidate, pairs)
+    environment = _environment(_settings(baseline, before), _settings(candidate, after), pairs)
     return Comparison(_finished(cases, options), environment, int(idle.sum()), floors_only)
 
 
@@ -168,7 +169,7 @@ def _absent(before: pd.DataFrame, partner: np.ndarray, pairs: dict[Card, Card]) 
         else "Its device is not in the candidate."
         for card in cards_of(lost)
     ]
-    return lost[[*IDENTITY, "config"]].assign(
+    return lost[[*IDENTITY, "backend", "family", "config"]].assign(
         verdict=Verdict.MISSING.value,
         baseline_s=lost["time_s"],
         baseline_rounds=lost["rounds"],
@@ -188,33 +189,30 @@ def _finished(cases: pd.DataFrame, options: GateOptions) -> pd.DataFrame:
 
 
 def _commands(cases: pd.DataFrame) -> pd.Series:
-    notable = cases[is_notable(cases)]
-    shared = cases.loc[cases["status"] != "", "case"].value_counts().gt(1)
-    several = set(shared[shared].index)
-    columns = (notable[name].tolist() for name in ("case", "config", "device", "device_id"))
-    commands = [
-        _command(key, config, (card or name) if key in several else "")
-        for key, config, name, card in zip(*columns, strict=True)
-    ]
+    present = cases.loc[cases["status"] != "", "case"]
+    # Another tool's cases, and the spans of a profiled program, are not ours to run.
+    runnable = (cases["backend"] != "") & (cases["family"] != "profile")
+    notable = cases[is_notable(cases) & runnable]
+    device = notable["device_id"].mask(notable["device_id"] == "", notable["device"])
+    device = device.where(notable["case"].isin(present[present.duplicated()]), "")
+    commands = map(_command, notable["case"].tolist(), notable["config"].tolist(), device.tolist())
     return pd.Series(commands, notable.index, dtype=str).reindex(cases.index, fill_value="")
 
 
 def _command(key: str, config: str, device: str) -> str:
-    if not backend_of(key):
-        return ""
-    words = [
-        *([config] if config else []),
-        "--case",
-        key,
-        *(["--device", device] if device else []),
-    ]
-    return shlex.join(["gpubench", "run", *words])
+    source = config and f" {shlex.quote(config)}"
+    card = device and f" --device {shlex.quote(device)}"
+    return f"gpubench run{source} --case {shlex.quote(key)}{card}"
+
+
+def _settings(profile: pd.DataFrame, side: Tally) -> dict[Hashable, Settings]:
+    cards = cards_of(side.cases)
+    return settings_by_card(profile, [cards[row] for row in side.case_of_row.tolist()])
 
 
 def _environment(
-    baseline: pd.DataFrame, candidate: pd.DataFrame, pairs: dict[Card, Card]
+    before: dict[Hashable, Settings], after: dict[Hashable, Settings], pairs: dict[Card, Card]
 ) -> dict[Difference, list[Card]]:
-    before, after = (settings_by_card(side, cards_of(side)) for side in (baseline, candidate))
     changes = defaultdict(list)
     for new, old in sorted(pairs.items()):
         usual, found = (

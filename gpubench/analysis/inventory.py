@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from gpubench.analysis.tally import backend_of
 from gpubench.model import Status
 
 
@@ -24,8 +23,7 @@ def absent_hosts(found: set[str], expected: int | Collection[str] | None) -> Ite
 
 
 def hosts_short_of_gpus(cases: pd.DataFrame, expected: int) -> Iterator[str]:
-    backends = pd.Series(map(backend_of, cases["case"].tolist()), cases.index, dtype=str)
-    on_gpu = (cases["device_type"] != "cpu") & (backends != "cpu")
+    on_gpu = (cases["device_type"] != "cpu") & (cases["backend"] != "cpu")
     ran = cases[on_gpu & (cases["status"] != Status.SKIPPED)]
     cards = ran[["host", "device", "device_id"]].drop_duplicates()
     named = cards[cards["device_id"] != ""]

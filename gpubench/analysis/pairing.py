@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import pandas as pd
 
-from gpubench.analysis.tally import CARD, backend_of
 from gpubench.errors import InputError
 
 _Key = TypeVar("_Key")
@@ -23,8 +23,7 @@ class Card(NamedTuple):
 
 def cards_of(cases: pd.DataFrame) -> list[Card]:
     """The card of each row."""
-    backends = map(backend_of, cases["case"].tolist())
-    return list(map(Card, backends, *(cases[name].tolist() for name in CARD)))
+    return list(map(cache(Card), *(cases[name].tolist() for name in Card._fields)))
 
 
 def pair_cards(

@@ -31,6 +31,7 @@ class Tally:
 
     cases: pd.DataFrame
     times: np.ndarray
+    case_of_row: np.ndarray  # for each row of the profile, its row of `cases`
 
     def rounds(self, rows: Ints) -> Rounds:
         start, count, noise, samples = (
@@ -45,10 +46,11 @@ def tally(profile: pd.DataFrame) -> Tally:
     status, reason = _outcomes(profile)
     rank = status.map({name: rank for rank, name in enumerate(_STATUSES)}).to_numpy()
     worst = _first_of_each(group, _text_order(profile["config"]), _text_order(reason), rank)
-    cases = profile.loc[worst, [*IDENTITY, "device_type", "config"]].assign(
+    cases = profile.loc[worst, [*IDENTITY, "device_type", "family", "config"]].assign(
         status=status.loc[worst], reason=reason.loc[worst]
     )
     cases = cases.reset_index(drop=True)
+    cases["backend"] = pd.Series(map(backend_of, cases["case"].tolist()), dtype=str)
 
     timed = (status == Status.OK).to_numpy()
     clean = timed & ~has_flag(profile, Flag.CONTENDED).to_numpy()
@@ -60,7 +62,7 @@ def tally(profile: pd.DataFrame) -> Tally:
     cases = cases.join(profile.loc[clean, _MEDIANS].groupby(group[clean]).median())
     cases = cases.join(profile[list(_EXTREMES)].groupby(group).agg(_EXTREMES))
     times = profile["time_s"].to_numpy(dtype=float)[clean]
-    return Tally(cases, times[np.lexsort((times, group[clean]))])
+    return Tally(cases, times[np.lexsort((times, group[clean]))], group)
 
 
 def has_flag(profile: pd.DataFrame, flag: Flag) -> pd.Series:
@@ -72,16 +74,16 @@ def failed(cases: pd.DataFrame) -> pd.Series:
     return ~cases["status"].isin([Status.OK, Status.SKIPPED])
 
 
-def backend_of(key: str) -> str:
-    """Empty for a key that another tool made up."""
-    parts = key.split("/", 4)
-    return parts[1] if len(parts) == 5 and parts[1] in BACKENDS else ""
-
-
 def is_erratic(cases: pd.DataFrame) -> np.ndarray:
     """Allocations and transfers move several percent from one process to the next."""
     ops = ("alloc", "upload", "download", "roundtrip")
     return np.array([key.partition("/")[0] in ops for key in cases["case"].tolist()], dtype=bool)
+
+
+def backend_of(key: str) -> str:
+    """Empty for a key that another tool made up."""
+    parts = key.split("/", 4)
+    return parts[1] if len(parts) == 5 and parts[1] in BACKENDS else ""
 
 
 def _outcomes(profile: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

@@ -39,7 +39,9 @@ def fleet(
     from gpubench.store.reader import RAW_SAMPLES, read_profiles
 
     limits = gate.gate_options(threshold, rules=rules)
-    options = FleetOptions(limits.threshold, limits.rules, expect_gpus, _hosts(expect_hosts))
+    options = FleetOptions(
+        limits.threshold, limits.rules, expect_gpus, expected_hosts(expect_hosts)
+    )
     profile = read_profiles(
         profiles, needs=("host", "device_id"), without=RAW_SAMPLES, warn=print_warning
     )
@@ -51,7 +53,7 @@ def fleet(
     raise typer.Exit(assessed.exit_code)
 
 
-def _hosts(typed: str | None) -> int | set[str] | None:
+def expected_hosts(typed: str | None) -> int | set[str] | None:
     if typed is None:
         return None
     if re.fullmatch(r"[0-9]{1,9}", typed) and int(typed):

@@ -1,0 +1,92 @@
+import csv
+import io
+import json
+from xml.etree import ElementTree
+
+import pytest
+from rich.console import Console
+
+from gpubench.analysis.compare import GateOptions, compare
+from gpubench.analysis.fleet import FleetOptions, assess_fleet
+from gpubench.render.gate.data import to_csv, to_json, to_junit
+from gpubench.render.gate.fleet import print_fleet
+from gpubench.render.gate.markdown import to_markdown
+from gpubench.render.gate.terminal import print_table
+from gpubench.store.cells import unguard
+from tests.gate_profiles import ADD, COPY, UPLOAD, failure, frame, rounds
+
+NOISY = (0.9, 0.95, 1, 1.05, 1.1)
+NAMES = ["=1+1", "<b>x</b>", "[red]x", "a|b", "\x1b[31mx"]
+
+
+def gate(before, after):
+    return compare(frame(before), frame(after), GateOptions())
+
+
+def printed(show, subject):
+    console = Console(file=io.StringIO(), width=80)
+    show(subject, console)
+    return console.file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    before = rounds(driver="570") + rounds(COPY) + rounds(UPLOAD, NOISY) + rounds("quick")
+    after = rounds(factor=1.25, driver="580") + rounds(COPY, factor=2) + rounds(UPLOAD, NOISY)
+    return gate(before, after + rounds("quick", factor=0.5))
+
+
+@pytest.mark.parametrize("render", [to_markdown, lambda found: printed(print_table, found)])
+def test_the_verdict_leads_then_the_environment_then_the_worst_cases(mixed, render):
+    text = render(mixed)
+    parts = ["REGRESSION: 2 slower, 1 faster, 1 same", "570 → 580", COPY, ADD, "+24.5% to +25.5%"]
+    parts += [f"gpubench run --case {ADD}", "Too noisy", UPLOAD, "refresh the baseline"]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_few_rounds_are_called_weaker_and_a_long_list_is_cut_short():
+    before = [row for case in range(50) for row in rounds(f"case{case}", [1])]
+    text = printed(print_table, gate(before, [row | {"time_s": 1} for row in before]))
+    assert "weaker" in text
+    assert "And 30 more" in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(("factors", "summary"), [((1, 1, 1.5), "1 of 3"), ((1.1,) * 3, "3 of 3")])
+def test_one_bad_card_reads_differently_from_a_slower_driver(factors, summary):
+    def cards(factors):
+        return [r for n, f in enumerate(factors) for r in rounds(factor=f, device_id=f"GPU-{n}")]
+
+    text = printed(print_table, gate(cards((1, 1, 1)), cards(factors)))
+    assert f"{summary} devices have slower cases" in text
+    assert f"{ADD} on GPU-2" in text
+
+
+def test_junit_fails_exactly_when_the_gate_does(mixed):
+    def counts(comparison):
+        suite = ElementTree.fromstring(to_junit(comparison)).find("testsuite")
+        return [int(suite.get(name)) for name in ("tests", "failures", "errors")]
+
+    assert counts(mixed) == [4, 2, 0]
+    assert counts(gate(rounds(), rounds())) == [1, 0, 0]
+    assert counts(gate(rounds() + rounds(COPY), rounds())) == [2, 0, 1]
+    assert counts(gate([], [])) == [1, 0, 1]
+
+
+def test_names_stay_text_in_every_format():
+    before = [row for name in NAMES for row in rounds(name, device=name, host="h")]
+    after = [row for name in NAMES for row in failure(name, device=name, host="h", reason=name)]
+    found = gate(before, after)
+
+    assert {case["case"] for case in json.loads(to_json(found))["cases"]} == set(NAMES)
+    cells = [row["device"] for row in csv.DictReader(io.StringIO(to_csv(found)))]
+    assert "=1+1" not in cells
+    assert set(map(unguard, cells)) == set(NAMES)
+    tests = ElementTree.fromstring(to_junit(found)).iter("testcase")
+    assert {test.get("name") for test in tests} == {*NAMES[:-1], r"\x1b[31mx", "any case compared"}
+    assert not any(raw in to_markdown(found) for raw in ("<b>", "a|b", "\x1b"))
+    fleet = assess_fleet(frame(after), FleetOptions())
+    for text in (printed(print_table, found), printed(print_fleet, fleet)):
+        assert "[red]x" in text
+        assert "\x1b" not in text
