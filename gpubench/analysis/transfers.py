@@ -45,7 +45,7 @@ def fit_transfers(cases: pd.DataFrame) -> pd.DataFrame:
     `misfit` is the line's largest relative error, and NaN for two sizes, which any line fits.
     """
     fits = []
-    for key, rows in transfer_rows(cases).groupby(FIT_KEY, sort=False):
+    for key, rows in transfer_rows(cases[cases["backend"] != "cpu"]).groupby(FIT_KEY, sort=False):
         times = rows.groupby("moved")["time_s"].median()
         if len(times) > 1:
             fits.append((*key, len(times), *_fit(times.index.to_numpy(), times.to_numpy())))

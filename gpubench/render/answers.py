@@ -70,7 +70,7 @@ def _percent_range(shares: "pd.Series[float]") -> str:
 
 def _print_fits(cases: pd.DataFrame, names: phrases.CardNames, console: Console) -> None:
     fits = fit_transfers(cases)
-    fits = fits[(fits["sizes"] >= _SIZES_OF_A_SWEEP) & (fits["backend"] != "cpu")]
+    fits = fits[fits["sizes"] >= _SIZES_OF_A_SWEEP]
     for card, of_card in fits.groupby(CARD, sort=False):
         rows = [
             [f"{fit.backend} {fit.op} {fit.host_memory}", *phrases.fit_texts(fit)]

@@ -47,11 +47,6 @@ def byte_rate(gb_per_s: float) -> str:
     return f"{three_digits(gb_per_s)} GB/s"
 
 
-def size_label(shape: str, size_bytes: float) -> str:
-    """An operand's bytes where the shape is a mere count, else the shape."""
-    return format_bytes(size_bytes) if "x" not in shape and size_bytes > 0 else shape
-
-
 def ceiling_text(roof: Any) -> str:
     """Of a row of `ceilings`."""
     format_value = {MEMORY: byte_rate, COMPUTE: flop_rate, LAUNCH: format_seconds}[roof.bound]

@@ -1,0 +1,52 @@
+"""`gpubench report`: one HTML file that works offline and can be mailed."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpubench.cli.gate import AcrossDevicesOption, ThresholdOption, gate_options
+from gpubench.errors import InputError
+from gpubench.render.console import console, plain, print_warning
+
+
+def report(
+    profiles: Annotated[
+        list[Path], typer.Argument(metavar="PROFILE...", help="CSV files, or folders of them.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE.html", help="The file to write.")
+    ],
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show the changes since this profile.")
+    ] = None,
+    anonymous: Annotated[
+        bool, typer.Option("--anonymous", help="Leave out host names, paths and device ids.")
+    ] = False,
+    threshold: ThresholdOption = None,
+    across_devices: AcrossDevicesOption = False,
+) -> None:
+    """Write an HTML report of a profile: one file, which works offline.
+
+    Example: gpubench report results/run.csv -o report.html
+    """
+    from gpubench.render.report.page import render_report
+    from gpubench.store.reader import RAW_SAMPLES, read_profiles
+
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"-o {output} is not an HTML file. Name one such as report.html.")
+    options = gate_options(threshold, across_devices=across_devices)
+    profile = read_profiles(profiles, warn=print_warning)
+    earlier = read_profiles(baseline, without=RAW_SAMPLES, warn=print_warning) if baseline else None
+    _write(render_report(profile, earlier, options, anonymous=anonymous), output)
+    console().print(plain(f"Report: {output}"), soft_wrap=True)
+
+
+def _write(page: str, output: Path) -> None:
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(page.encode(errors="replace"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Give -o another path."
+        ) from error

@@ -1,0 +1,70 @@
+// Sorting, filtering and paging for the tables, whose rows are already in the page.
+"use strict";
+
+const byText = new Intl.Collator("en", { numeric: true }).compare;
+
+// Empty cells go last in either direction.
+function sortedRows(rows, column, direction) {
+  const keyed = rows.map((row) => {
+    const cell = row.cells[column];
+    return { row, text: cell.textContent.trim(), number: Number(cell.dataset.v) };
+  });
+  keyed.sort(
+    (a, b) =>
+      (a.text === "") - (b.text === "") ||
+      Number.isNaN(a.number) - Number.isNaN(b.number) ||
+      direction * (a.number - b.number || byText(a.text, b.text)),
+  );
+  return keyed.map(({ row }) => row);
+}
+
+function enhanceTable(card) {
+  const body = card.querySelector("tbody");
+  const filter = card.querySelector("input");
+  const more = card.querySelector(".more");
+  const headers = [...card.querySelectorAll("th")];
+  let rows = [...body.rows];
+  let limit = Number(card.dataset.page);
+  let texts;
+
+  function matchingRows() {
+    const words = (filter?.value ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+    if (words.length === 0) return rows;
+    const textOf = (row) => [row.title, ...[...row.cells].map((cell) => cell.textContent)].join(" ").toLowerCase();
+    texts ??= new Map(rows.map((row) => [row, textOf(row)]));
+    return rows.filter((row) => words.every((word) => texts.get(row).includes(word)));
+  }
+
+  function show() {
+    const matching = matchingRows();
+    const shown = new Set(matching.slice(0, limit));
+    for (const row of rows) row.hidden = !shown.has(row);
+    const count = (number) => number.toLocaleString("en");
+    more.hidden = shown.size === rows.length;
+    more.querySelector("button").hidden = shown.size === matching.length;
+    more.querySelector("span").textContent =
+      matching.length === rows.length
+        ? `${count(shown.size)} of ${count(rows.length)} rows`
+        : `${count(matching.length)} of ${count(rows.length)} rows match`;
+  }
+
+  headers.forEach((header, column) =>
+    header.addEventListener("click", () => {
+      const direction = header.ariaSort === "ascending" ? -1 : 1;
+      for (const other of headers) other.ariaSort = null;
+      header.ariaSort = direction > 0 ? "ascending" : "descending";
+      rows = sortedRows(rows, column, direction);
+      body.replaceChildren();
+      for (const row of rows) body.append(row);
+      show();
+    }),
+  );
+  filter?.addEventListener("input", show);
+  more.querySelector("button").addEventListener("click", () => {
+    limit *= 10;
+    show();
+  });
+  show();
+}
+
+document.querySelectorAll("[data-page]").forEach(enhanceTable);

@@ -1,0 +1,133 @@
+"""Rate against size, for each op and for transfers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from gpubench.analysis.transfers import TRANSFER_OPS, fit_transfers
+from gpubench.render.phrases import fit_texts
+from gpubench.render.report import plots
+from gpubench.render.report.blocks import (
+    Block,
+    Chart,
+    Charts,
+    Column,
+    Notice,
+    Section,
+    Series,
+    Table,
+    View,
+    numbers,
+    texts,
+)
+from gpubench.render.report.subject import Subject, size
+from gpubench.units import format_seconds, three_digits
+
+_MOST_OPS = 48
+_MOST_LINES = 10
+
+
+def rates_section(subject: Subject) -> Section:
+    cases = subject.plotted
+    charts = _charts(subject, cases[~cases["op"].isin(TRANSFER_OPS)])
+    rest = len(charts) - _MOST_OPS
+    more = [Notice(f"{rest:,} more ops are in the table of cases", "muted")] if rest > 0 else []
+    lead = "Higher is faster, except where an axis shows time. Click a name in a legend to hide it."
+    return Section("Speed", "Speed against size", lead, [Charts(charts[:_MOST_OPS]), *more])
+
+
+def transfers_section(subject: Subject) -> Section:
+    cases = subject.plotted[subject.plotted["op"].isin(TRANSFER_OPS)]
+    lead = (
+        "Copies between host and device, from pinned memory unless marked pageable. A round trip "
+        "counts its bytes both ways. On the cpu backend it is a copy within host memory."
+    )
+    blocks: list[Block] = [
+        Charts(_charts(subject, cases), wide=True),
+        _fits(subject, fit_transfers(cases)),
+    ]
+    return Section("Transfers", "Transfers", lead, blocks)
+
+
+def _fits(subject: Subject, fits: pd.DataFrame) -> Table:
+    written = [fit_texts(fit) for fit in fits.itertuples()]
+    figures = {"Latency": "latency_s", "Bandwidth": "gb_per_s", "Worst misfit": "misfit"}
+    columns = [
+        texts("Transfer", fits["op"]),
+        texts("Backend", fits["backend"], "backend"),
+        subject.device_column(fits.itertuples()),
+        texts("Host memory", fits["host_memory"]),
+        numbers("Sizes", fits["sizes"], str),
+        *(
+            Column(heading, [each[index] for each in written], "n", fits[column].tolist())
+            for index, (heading, column) in enumerate(figures.items())
+        ),
+    ]
+    note = "time = latency + bytes / bandwidth. The misfit is that line's worst error at any size."
+    return Table("Latency and bandwidth, fitted over sizes", columns, note)
+
+
+def _charts(subject: Subject, cases: pd.DataFrame) -> list[Chart]:
+    sized = list(cases[cases["shape"] != ""].itertuples())
+    return [
+        Chart(str(op), _views(subject, rows))
+        for op, rows in plots.grouped(sized, lambda row: row.op).items()
+    ]
+
+
+def _views(subject: Subject, rows: Sequence[Any]) -> list[View]:
+    views = []
+    for dtype, of_dtype in plots.grouped(rows, lambda row: row.dtype).items():
+        parts = {"": of_dtype}
+        if len(set(map(subject.line, of_dtype))) > _MOST_LINES:
+            parts = plots.grouped(of_dtype, lambda row: row.params)
+        label = "" if dtype == "uint8" else dtype
+        views += [_view(subject, f"{label} {name}".strip(), part) for name, part in parts.items()]
+    return plots.usual_first(views)
+
+
+def _view(subject: Subject, label: str, rows: Sequence[Any]) -> View:
+    title, unit, value = _measure(rows)
+    if len({row.shape for row in rows}) == 1:
+        bars = [
+            (subject.line(row), row.backend, value(row), three_digits(value(row))) for row in rows
+        ]
+        label = " at ".join(filter(None, [label, size(rows[0])]))
+        return plots.bar_view(label, f"{title} ({unit})", bars)
+
+    x_axis, place = plots.size_axis(rows[0].op, rows)
+    lines = plots.grouped(sorted(rows, key=lambda row: (row.backend, place(row))), subject.line)
+    variants = plots.variants(points[0].backend for points in lines.values())
+    series = [
+        Series(
+            "line",
+            x=[place(row) for row in points],
+            y=[value(row) for row in points],
+            name=name,
+            backend=points[0].backend,
+            variant=variant,
+            hover=[_hover(row, f"{three_digits(value(row))} {unit}") for row in points],
+        )
+        for (name, points), variant in zip(lines.items(), variants, strict=True)
+    ]
+    return View(label, x_axis, plots.log_axis(f"{title} ({unit})", list(map(value, rows))), series)
+
+
+def _measure(rows: Sequence[Any]) -> tuple[str, str, Callable[[Any], float]]:
+    """What says most of these rows: FLOPs where they outnumber bytes, else bytes, else time."""
+    has_bytes = all(0 < row.gb_per_s < math.inf for row in rows)
+    has_flops = all(0 < row.gflop_per_s < math.inf for row in rows)
+    if has_flops and (not has_bytes or any(row.intensity > 1 for row in rows)):
+        unit, scale = plots.flop_unit(max(row.gflop_per_s for row in rows))
+        return "Arithmetic", unit, lambda row: row.gflop_per_s / scale
+    if has_bytes:
+        return "Bandwidth", "GB/s", lambda row: row.gb_per_s
+    unit, scale = plots.time_unit(max(row.time_s for row in rows))
+    return "Time", unit, lambda row: row.time_s / scale
+
+
+def _hover(row: Any, rate: str) -> str:
+    figures = dict.fromkeys([rate, format_seconds(row.time_s)])
+    return f"{size(row)}: {', '.join(figures)}\n{row.flags}".strip()

@@ -1,0 +1,147 @@
+"""Each device's ceilings, and its cases beneath them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpubench.analysis.roofline import COMPUTE, LAUNCH, MEMORY
+from gpubench.analysis.summary import CARD
+from gpubench.render import phrases
+from gpubench.render.report import plots
+from gpubench.render.report.blocks import (
+    Block,
+    Chart,
+    Charts,
+    Column,
+    Section,
+    Series,
+    Table,
+    View,
+    numbers,
+    texts,
+)
+from gpubench.render.report.subject import Subject, size
+from gpubench.units import format_seconds
+
+_LEAD = (
+    "A case is bound by memory, by compute or by its launch: whichever ceiling leaves it the least "
+    "room. The ceilings are the best that this profile measured on the device, by any backend."
+)
+
+
+def roofline_section(subject: Subject) -> Section:
+    roofs = subject.roofs.merge(subject.typical[CARD].drop_duplicates())
+    roofs = roofs.sort_values(["device_type", *CARD], ascending=False, kind="stable")
+    drawn = subject.plotted[
+        (subject.plotted["intensity"] > 0) & (subject.plotted["gflop_per_s"] > 0)
+    ]
+    by_card = plots.grouped(drawn.itertuples(), subject.card)
+    charts = [
+        _chart(subject, name, by_card[name], of_card)
+        for name, of_card in plots.grouped(roofs.itertuples(), subject.card).items()
+        if name in by_card
+    ]
+    blocks: list[Block] = [Charts(charts, wide=True), _ceilings(subject, roofs), _largest(subject)]
+    return Section("Roofline", "What limits each case", _LEAD, blocks)
+
+
+def limit_columns(cases: pd.DataFrame) -> list[Column]:
+    return [
+        texts("Bound by", cases["bound"]),
+        numbers("Of ceiling", cases["share"], lambda share: f"{share:.{int(share < 0.1)}%}"),
+    ]
+
+
+def _chart(subject: Subject, name: str, rows: Sequence[Any], roofs: Sequence[Any]) -> Chart:
+    reached = [roof for roof in roofs if roof.reached]
+    memory = next((roof.value for roof in reached if roof.bound == MEMORY), None)
+    compute = {roof.dtype: roof.value for roof in reached if roof.bound == COMPUTE}
+    views = [
+        _view(subject, dtype, of_dtype, memory, compute.get(dtype))
+        for dtype, of_dtype in plots.grouped(rows, lambda row: row.dtype).items()
+    ]
+    return Chart(name, plots.usual_first(views))
+
+
+def _view(
+    subject: Subject, dtype: str, rows: Sequence[Any], memory: float | None, compute: float | None
+) -> View:
+    intensities = [row.intensity for row in rows]
+    ridge = [compute / memory] if memory and compute else []
+    left, right = min(intensities + ridge) / 2, max(intensities + ridge) * 2
+    rates = [row.gflop_per_s for row in rows]
+    guides = []
+    if memory:
+        # Without the other roof, the slope ends a little above the fastest case.
+        end = ridge[0] if ridge else min(right, max(4 * left, 1.5 * max(rates) / memory))
+        middle = (left * end) ** 0.5
+        x = [left, (middle * end) ** 0.5 if not ridge else middle, end]
+        guides.append(_roof(x, [memory * each for each in x], 1, phrases.byte_rate(memory)))
+    if compute:
+        x = [ridge[0] if ridge else left, right]
+        guides.append(_roof(x, [compute, compute], 1, phrases.flop_rate(compute)))
+    heights = rates + [1.6 * y for guide in guides for y in guide.y]
+    points = [
+        Series(
+            "points",
+            x=[row.intensity for row in found],
+            y=[row.gflop_per_s for row in found],
+            name=path,
+            backend=found[0].backend,
+            hover=[_hover(row) for row in found],
+        )
+        for path, found in sorted(plots.grouped(rows, subject.path).items())
+    ]
+    x_axis = plots.log_axis("Arithmetic intensity (FLOP/byte)", [left, right])
+    return View(dtype, x_axis, plots.log_axis("Arithmetic (GFLOP/s)", heights), guides + points)
+
+
+def _roof(x: Sequence[float], y: Sequence[float], labelled: int, label: str) -> Series:
+    labels = [label if index == labelled else "" for index in range(len(x))]
+    return Series("guide", x, y, tone="muted", labels=labels)
+
+
+def _hover(row: Any) -> str:
+    bound = f"\n{row.share:.0%} of the {row.bound} ceiling" if row.bound else ""
+    return f"{row.op} {size(row)}: {phrases.flop_rate(row.gflop_per_s)}{bound}"
+
+
+def _ceilings(subject: Subject, roofs: pd.DataFrame) -> Table:
+    rows = list(roofs.itertuples())
+    values = [
+        ("" if row.reached else "not reached; best ") + phrases.ceiling_text(row) for row in rows
+    ]
+    peak = np.where(roofs["bound"] == MEMORY, roofs["peak_gb_per_s"], roofs["peak_gflop_per_s"])
+    of_peak = (roofs["value"] / peak).where(roofs["bound"] != LAUNCH)
+    columns = [
+        texts("Device", map(subject.card, rows)),
+        texts("Ceiling", map(phrases.ceiling_name, rows)),
+        Column("Measured", values, "n", tones=["" if row.reached else "caution" for row in rows]),
+        numbers("Of rated peak", of_peak, "{:.0%}".format),
+        texts("Best case", roofs["case"]),
+    ]
+    unreached = set(roofs.loc[~roofs["reached"], "bound"])
+    sources = "; ".join(filter(None, roofs.loc[of_peak.notna(), "peak_source"].unique()))
+    notes = [
+        phrases.unreached_note(unreached) if unreached else "",
+        f"Rated peaks: {sources.removesuffix('.')}." if sources else "",
+    ]
+    return Table("Ceilings", columns, " ".join(notes).strip())
+
+
+def _largest(subject: Subject) -> Table:
+    cases = subject.plotted
+    line = [*CARD, "api", "op", "backend", "impl", "dtype", "params"]
+    largest = cases.sort_values(["flops", "size_bytes"]).drop_duplicates(line, keep="last")
+    judged = largest[largest["bound"] != ""].sort_values("share", kind="stable")
+    columns = [
+        *subject.case_columns(judged),
+        numbers("Time", judged["time_s"], format_seconds),
+        *limit_columns(judged),
+    ]
+    note = "A share over 100% comes from a cache." if (judged["share"] > 1.05).any() else ""
+    return Table(
+        "Each op at its largest size, furthest from its ceiling first", columns, note, page=8
+    )

@@ -1,0 +1,74 @@
+"""Each case's raw samples, around their median."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubench.render.report import plots
+from gpubench.render.report.blocks import Axis, Chart, Charts, Section, Series, View
+from gpubench.render.report.subject import Subject, size
+
+_MOST_VIEWS = 200
+_MOST_TICKS = 8
+# A large profile's samples are thinned to keep the file small enough to mail.
+_MOST_SAMPLES, _LEAST_OF_A_CASE = 100_000, 4
+_LEAD = (
+    "Each cluster is the samples of one case in its first round, in the order taken. A flat band "
+    "is steady; a slope is drift; two bands are two speeds."
+)
+
+
+def samples_section(subject: Subject) -> Section:
+    cases = subject.plotted[subject.plotted["samples_s"].str.contains(" ", regex=False)]
+    groups = plots.grouped(cases.itertuples(), lambda row: f"{row.op} {row.dtype}".strip())
+    shown = list(groups.items())[:_MOST_VIEWS]
+    count = sum(len(rows) for _, rows in shown)
+    limit = max(_LEAST_OF_A_CASE, _MOST_SAMPLES // max(count, 1))
+    views = [_view(subject, label[:60], rows, limit) for label, rows in shown]
+    views = plots.usual_first(view for view in views if view.series)
+    lead = _LEAD
+    if (cases["samples_s"].str.count(" ") >= limit).any():
+        lead += f" Up to {limit} of each case are drawn, its fastest and slowest among them."
+    charts = [Chart("Samples around their median", views)] if views else []
+    return Section("Samples", "How steady the times are", lead, [Charts(charts, wide=True)])
+
+
+def _view(subject: Subject, label: str, rows: Sequence[Any], limit: int) -> View:
+    by_size = sorted(rows, key=lambda row: row.size_bytes)
+    sizes = {row.shape: size(row) for row in by_size}
+    slots = {shape: slot for slot, shape in enumerate(sizes)}
+    lines = plots.grouped(sorted(rows, key=lambda row: row.backend), subject.line)
+    variants = plots.variants(found[0].backend for found in lines.values())
+    width = 0.85 / len(lines)
+    series = []
+    for index, (name, found) in enumerate(lines.items()):
+        x: list[float] = []
+        y: list[float] = []
+        for row in found:
+            order, deviations = _deviations(row.samples_s, limit)
+            x += (slots[row.shape] - 0.425 + width * (index + 0.1 + 0.8 * order)).tolist()
+            y += deviations.round(2).tolist()
+        if x:
+            series.append(Series("cloud", x, y, name, found[0].backend, variant=variants[index]))
+    ticks = list(enumerate(sizes.values()))[:: -(-len(sizes) // _MOST_TICKS)]
+    title = "Size, then sample number" if any(sizes) else "Sample number"
+    x_axis = Axis(title, ticks=ticks, range=(-0.5, len(sizes) - 0.5))
+    return View(label, x_axis, Axis("Time above the median (%)"), series)
+
+
+def _deviations(text: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each kept sample's place in its round, from 0 to 1, and its percentage above the median."""
+    try:
+        times = np.array(text.split(), dtype=float)
+    except ValueError:  # another tool's column of this name, or a spreadsheet's doing
+        times = np.empty(0)
+    times = times[np.isfinite(times) & (times > 0)]
+    if len(times) < 2:
+        return np.empty(0), np.empty(0)
+    kept = np.arange(len(times))
+    if len(times) > limit:
+        spaced = np.arange(limit - 2) * len(times) // (limit - 2)
+        kept = np.union1d(spaced, [times.argmin(), times.argmax()])
+    return kept / (len(times) - 1), 100 * (times[kept] / np.median(times) - 1)

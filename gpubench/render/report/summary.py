@@ -1,0 +1,155 @@
+"""The first screen: was everything right, how fast is each device, and what needs a look."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from gpubench.analysis.roofline import COMPUTE
+from gpubench.analysis.standings import LINK, MEMORY, best_rates
+from gpubench.analysis.summary import CARD
+from gpubench.model import Status
+from gpubench.render.gate.wording import counted
+from gpubench.render.phrases import byte_rate, flop_rate
+from gpubench.render.report import plots
+from gpubench.render.report.blocks import (
+    Card,
+    Cards,
+    Column,
+    Figure,
+    Notice,
+    Section,
+    Table,
+    numbers,
+    texts,
+)
+from gpubench.render.report.subject import Subject, rows_of, size
+from gpubench.render.tables.figures import MARKS, OTHER_MARK, share_of_peak
+from gpubench.render.tables.layout import some_of
+from gpubench.units import format_seconds
+
+_FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT, Status.ERROR)
+_MOST_FAILURES = 1000
+
+
+def summary_section(subject: Subject, verdicts: Sequence[Notice]) -> Section:
+    """`verdicts` are those of the fleet and of the baseline."""
+    tables = [_failures(subject), _cautions(subject.cases)]
+    cards = Cards(list(_cards(subject)))
+    return Section("Summary", "Summary", "", [_outcome(subject.cases), *verdicts, cards, *tables])
+
+
+def _outcome(cases: pd.DataFrame) -> Notice:
+    counts = cases["status"].value_counts()
+    ok, wrong, skipped = (int(counts.get(status, 0)) for status in ("ok", "wrong", "skipped"))
+    unfinished = len(cases) - ok - wrong - skipped
+    checked = int(((cases["status"] == "ok") & cases["max_error"].notna()).sum())
+    parts = {
+        "checked and right": checked,
+        "timed, with no check of a result": ok - checked,
+        "wrong": wrong,
+        "not finished": unfinished,
+        "skipped": skipped,
+        "flagged": int((cases["flags"] != "").sum()),
+    }
+    detail = ", ".join(f"{count:,} {what}" for what, count in parts.items() if count)
+    lines = [f"{counted(len(cases), 'case')}: {detail}."]
+    if cases.empty:
+        return Notice("The profile has no rows", "caution", ["The run ended before any case did."])
+    if wrong:
+        return Notice(f"{counted(wrong, 'case')} gave a wrong result", "bad", lines)
+    if unfinished:
+        return Notice(f"{counted(unfinished, 'case')} did not finish", "bad", lines)
+    if not ok:
+        return Notice("Nothing ran: every case was skipped", "caution", lines)
+    title = "Every checked result is right" if checked else f"{counted(ok, 'case')} timed"
+    return Notice(title, "good" if checked else "muted", lines)
+
+
+def _cards(subject: Subject) -> Iterator[Card]:
+    peers = subject.cases[CARD].drop_duplicates()["device"].value_counts()
+    shown = subject.typical[CARD].drop_duplicates()["device"].value_counts()
+    bests = plots.grouped(rows_of(best_rates(subject.typical)), subject.card)
+    reached = {
+        (subject.card(roof), roof.dtype if roof.bound == COMPUTE else roof.bound)
+        for roof in rows_of(subject.roofs[subject.roofs["reached"]])
+    }
+    named = subject.typical[subject.typical["device"] != ""]
+    gpus_first = named.sort_values("device_type", ascending=False, kind="stable")
+    for _, cases in gpus_first.groupby(CARD, sort=False):
+        (first,) = rows_of(cases.head(1))
+        name, count = subject.card(first), peers[first.device]
+        facts = [
+            first.device_type.upper(),
+            ", ".join(name for name in cases["backend"].unique() if name not in ("", "cpu")),
+            f"stands for {count:,} of its model" if count > shown[first.device] else "",
+        ]
+        figures = [_figure(best, (name, best.measure) in reached) for best in bests.get(name, [])]
+        yield Card(name, " · ".join(filter(None, facts)), [*figures, *_program_figures(cases)])
+
+
+def _program_figures(cases: pd.DataFrame) -> Iterator[Figure]:
+    totals = cases[(cases["family"] == "profile") & (cases["impl"] == "total")]
+    for total in totals[totals["status"] == "ok"].to_dict("records"):
+        calls = counted(int(total["samples"]), "call") if total["samples"] > 0 else ""
+        yield Figure("Busy for", *_split(format_seconds(total["time_s"])), [calls])
+        if total["wall_s"] > 0:
+            idle = max(0, 1 - total["time_s"] / total["wall_s"])
+            label = "Idle" if total["api"] else "Outside regions"
+            run = f"of the {format_seconds(total['wall_s'])} run"
+            yield Figure(label, f"{100 * idle:.1f}", "%", [run])
+
+
+def _figure(best: Any, is_limit: bool) -> Figure:
+    label = {MEMORY: "Memory bandwidth", LINK: "Host link"}.get(best.measure)
+    quantity = byte_rate(best.rate) if label else flop_rate(best.rate)
+    notes = [f"{best.op} {size(best)}".strip() + f", {best.backend}"]
+    if best.peak > 0:
+        notes.append(f"{share_of_peak(best.rate, best.peak)} of rated peak")
+    if not is_limit and best.measure != LINK:
+        notes.append("the limit may be higher")
+    return Figure(label or f"{best.measure} arithmetic", *_split(quantity), notes)
+
+
+def _split(quantity: str) -> tuple[str, str]:
+    value, _, unit = quantity.partition(" ")
+    return value, unit
+
+
+def _failures(subject: Subject) -> Table:
+    cases = subject.cases
+    failed = pd.concat([cases[cases["status"] == status] for status in _FAILURES])
+    failed = failed.head(_MOST_FAILURES)
+    status = texts("Status", failed["status"])
+    columns = [
+        replace(status, tones=["bad"] * len(failed)),
+        *subject.case_columns(failed),
+        texts("Reason", failed["reason"], "prose"),
+    ]
+    return Table("Wrong or unfinished", columns, "These have no speed in this report.", page=10)
+
+
+def _cautions(cases: pd.DataFrame) -> Table:
+    rows = rows_of(cases[["flags", "status", "reason", "op", "backend"]])
+    found = [
+        (flag, MARKS.get(flag, OTHER_MARK)[1], row) for row in rows for flag in row.flags.split()
+    ]
+    found += [("skipped", row.reason, row) for row in rows if row.status == "skipped"]
+    groups = plots.grouped(found, lambda each: each[:2])
+    kinds = [kind for kind, _ in groups]
+    columns = [
+        Column("What", kinds, tones=["" if kind == "skipped" else "caution" for kind in kinds]),
+        numbers("Cases", map(len, groups.values()), "{:,}".format),
+        texts("Why", (why for _, why in groups), "prose"),
+        texts("Where", (_where([row for *_, row in each]) for each in groups.values()), "prose"),
+    ]
+    return Table("Flagged or skipped", columns, page=6)
+
+
+def _where(rows: Sequence[Any]) -> str:
+    ops, backends = (
+        some_of((row.op[:40] for row in rows), 3),
+        some_of((row.backend for row in rows), 4),
+    )
+    return f"{ops} on {backends}" if backends else ops
