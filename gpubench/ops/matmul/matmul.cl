@@ -1,5 +1,6 @@
 // C = alpha * op(A) * op(B) + beta * C, row-major. tiling.py picks the kernels and their defines.
 //
+//   TILED, THIN, COMBINE   the kernel to compile
 //   A_ALONG_K, B_ALONG_K   whether neighbours in the operand's memory are neighbours along k
 //   SPLIT                  k is cut into slices, each of which writes a whole m x n matrix of
 //                          unrounded sums; `combine` then adds those up
@@ -21,7 +22,7 @@ FUNCTION void update(GLOBAL result *c, real sum, real alpha, real beta) {
     *c = to_result(value);
 }
 
-#ifndef TILE_M
+#if defined(THIN)
 
 // For matrices too thin to fill a tile: a thread for each element of C and each slice of k.
 // Slices interleave, so that threads side by side can read memory side by side.
@@ -43,6 +44,8 @@ KERNEL(THREADS) thin(const GLOBAL stored *RESTRICT a, const GLOBAL stored *RESTR
     update(c + slice * m * n + element, sum, alpha, beta);
 }
 
+#elif defined(COMBINE)
+
 KERNEL(THREADS) combine(const GLOBAL real *RESTRICT sums, GLOBAL result *RESTRICT c, u32 m, u32 n,
                         u32 slices, real alpha, real beta) {
     u32 element = GROUP_ID * THREADS + LOCAL_ID;
@@ -52,10 +55,11 @@ KERNEL(THREADS) combine(const GLOBAL real *RESTRICT sums, GLOBAL result *RESTRIC
     update(c + element, sum, alpha, beta);
 }
 
-#else
+#elif defined(TILED)
 
 // A group computes TILE_M x TILE_N results, and each of its threads ROWS x COLUMNS of them, in
-// steps of TILE_K. Data moves in quads of four elements; with QUAD_ALIGNED, each in one access.
+// steps of TILE_K. Data moves in quads of four elements: in one access with QUAD_LOADS from A and
+// B and with QUAD_STORES to C, else in four.
 
 #if CUDA
 #define QUAD_OF(type) struct __align__(4 * sizeof(type)) { type x, y, z, w; }
@@ -95,7 +99,7 @@ FUNCTION void fetch_tile(stored_quad *held, const GLOBAL stored *corner, u32 pit
             corner + (along_k ? at.side * pitch + at.depth : at.depth * pitch + at.side);
         bool whole = depth == TILE_K;
         stored_quad value = {0, 0, 0, 0};
-#if QUAD_ALIGNED
+#if QUAD_LOADS
         if (whole || at.depth < depth) value = *(const GLOBAL stored_quad *)from;
 #else
         if (whole || at.depth < depth) value.x = from[0];
@@ -125,65 +129,58 @@ FUNCTION void share_tile(SHARED_POINTER quad *tile, const stored_quad *held, u32
     }
 }
 
-FUNCTION void add_scaled(quad *sum, real scale, quad value) {
-#if CUDA
-    sum->x += scale * value.x;
-    sum->y += scale * value.y;
-    sum->z += scale * value.z;
-    sum->w += scale * value.w;
-#else
-    *sum += scale * value;
-#endif
-}
-
-// One step. A thread's quads lie DOWN and ACROSS apart, so that a warp reads adjacent ones.
-FUNCTION void multiply(quad sums[ROWS][COLUMNS / 4], const SHARED_POINTER quad *a,
-                       const SHARED_POINTER quad *b) {
+// Reads a thread's `count` values from one line of a shared tile. Its quads lie apart, so that
+// those which a warp reads at once are adjacent.
+FUNCTION void read_line(real *values, const SHARED_POINTER quad *tile, u32 line, u32 side,
+                        u32 count) {
 #pragma unroll
-    for (u32 depth = 0; depth < TILE_K; depth++) {
-#pragma unroll
-        for (u32 i = 0; i < ROWS / 4; i++) {
-            quad left = a[depth * LINE(TILE_M) + i * DOWN];
-#pragma unroll
-            for (u32 j = 0; j < COLUMNS / 4; j++) {
-                quad right = b[depth * LINE(TILE_N) + j * ACROSS];
-                add_scaled(&sums[4 * i][j], left.x, right);
-                add_scaled(&sums[4 * i + 1][j], left.y, right);
-                add_scaled(&sums[4 * i + 2][j], left.z, right);
-                add_scaled(&sums[4 * i + 3][j], left.w, right);
-            }
-        }
+    for (u32 i = 0; i < count; i += 4) {
+        quad four = tile[line * LINE(side) + i / 4 * (side / count)];
+        values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
     }
 }
 
-// Writes a quad that starts at `column`, less what lies before `first`.
-FUNCTION void update_quad(GLOBAL result *row, u32 column, u32 first, quad sum, real alpha,
+FUNCTION void add_products(real sums[ROWS][COLUMNS], const real *a, const real *b) {
+#pragma unroll
+    for (u32 i = 0; i < ROWS; i++) {
+#pragma unroll
+        for (u32 j = 0; j < COLUMNS; j++) sums[i][j] += a[i] * b[j];
+    }
+}
+
+// Writes four sums from `column` on, less what lies before `first`.
+FUNCTION void update_quad(GLOBAL result *row, u32 column, u32 first, const real *sums, real alpha,
                           real beta) {
-#if QUAD_ALIGNED
+#if QUAD_STORES
     if (column < first) return;
     GLOBAL result_quad *to = (GLOBAL result_quad *)(row + column);
-    quad value = {alpha * sum.x, alpha * sum.y, alpha * sum.z, alpha * sum.w};
+    real x = alpha * sums[0], y = alpha * sums[1], z = alpha * sums[2], w = alpha * sums[3];
     if (beta != 0) {
         result_quad old = *to;
-        quad wide = {from_result(old.x), from_result(old.y), from_result(old.z),
-                     from_result(old.w)};
-        add_scaled(&value, beta, wide);
+        x += beta * from_result(old.x), y += beta * from_result(old.y);
+        z += beta * from_result(old.z), w += beta * from_result(old.w);
     }
-    result_quad rounded = {to_result(value.x), to_result(value.y), to_result(value.z),
-                           to_result(value.w)};
-    *to = rounded;
+    result_quad value = {to_result(x), to_result(y), to_result(z), to_result(w)};
+    *to = value;
 #else
-    if (column >= first) update(row + column, sum.x, alpha, beta);
-    if (column + 1 >= first) update(row + column + 1, sum.y, alpha, beta);
-    if (column + 2 >= first) update(row + column + 2, sum.z, alpha, beta);
-    if (column + 3 >= first) update(row + column + 3, sum.w, alpha, beta);
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+        if (column + i >= first) update(row + column + i, sums[i], alpha, beta);
+    }
 #endif
 }
 
-// Needs m >= TILE_M and n >= TILE_N. `span` is the length of a slice of k.
-KERNEL(THREADS) tiled(const GLOBAL stored *RESTRICT a, const GLOBAL stored *RESTRICT b,
-                      GLOBAL result *RESTRICT c, u32 m, u32 n, u32 k, u32 span, real alpha,
-                      real beta) {
+#if defined(__CUDA_ARCH__)
+// Holds a thread to 128 registers (twice that for float64), which NVRTC would just exceed.
+#define BOUNDS THREADS, 2048 / sizeof(real) / THREADS
+#else
+#define BOUNDS THREADS
+#endif
+
+// Needs m >= TILE_M and n >= TILE_N. `span` is the length of a slice of k. A and B are not
+// RESTRICT, which would let the compiler put their loads off until after the barrier.
+KERNEL(BOUNDS) tiled(const GLOBAL stored *a, const GLOBAL stored *b, GLOBAL result *c, u32 m, u32 n,
+                     u32 k, u32 span, real alpha, real beta) {
     // Two of each, so that a step fills one while it reads the other, and needs one barrier.
     SHARED quad a_tiles[2][TILE_K * LINE(TILE_M)];
     SHARED quad b_tiles[2][TILE_K * LINE(TILE_N)];
@@ -195,8 +192,8 @@ KERNEL(THREADS) tiled(const GLOBAL stored *RESTRICT a, const GLOBAL stored *REST
     // A tile that would cross the edge moves inwards, so that no load needs a guard. What it
     // then shares with its neighbour, it does not write.
     u32 top = min(first_row, m - TILE_M), left = min(first_column, n - TILE_N);
-    // Threads pair up in both directions, which lets NVIDIA serve a warp's quads in two
-    // shared-memory cycles rather than four.
+    // Threads pair up in both directions, so that NVIDIA's shared memory can broadcast both
+    // operands' quads.
     u32 x = LOCAL_ID / 2 % ACROSS, y = LOCAL_ID / (2 * ACROSS) * 2 + LOCAL_ID % 2;
 
     u32 start = slice * span, length = min(span, k - start);
@@ -205,26 +202,44 @@ KERNEL(THREADS) tiled(const GLOBAL stored *RESTRICT a, const GLOBAL stored *REST
     a += start * a_stride + top * (A_ALONG_K ? k : 1);
     b += start * b_stride + left * (B_ALONG_K ? k : 1);
 
+    // Data passes through three stages, and each runs ahead of the next to hide its latency.
+    stored_quad a_held[FETCHES(TILE_M)], b_held[FETCHES(TILE_N)];
+    real a_values[2][ROWS], b_values[2][COLUMNS];
+#define FETCH(depth)                                          \
+    fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, depth); \
+    fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, depth); \
+    a += (depth) * a_stride, b += (depth) * b_stride
+#define SHARE(step)                                             \
+    share_tile(a_tiles[(step) % 2], a_held, TILE_M, A_ALONG_K); \
+    share_tile(b_tiles[(step) % 2], b_held, TILE_N, B_ALONG_K)
+#define READ(step, line)                                                          \
+    read_line(a_values[(line) % 2], a_tiles[(step) % 2] + y, line, TILE_M, ROWS); \
+    read_line(b_values[(line) % 2], b_tiles[(step) % 2] + x, line, TILE_N, COLUMNS)
+
     // The odd part of k goes first, which leaves the loop whole steps.
     u32 odd = (length - 1) % TILE_K + 1, steps = (length + TILE_K - 1) / TILE_K;
-    stored_quad a_held[FETCHES(TILE_M)], b_held[FETCHES(TILE_N)];
-    fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, odd);
-    fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, odd);
-    a += odd * a_stride;
-    b += odd * b_stride;
+    FETCH(odd);
+    SHARE(0);
+    if (steps > 1) {
+        FETCH(TILE_K);
+    }
+    BARRIER();
+    READ(0, 0);
 
-    quad sums[ROWS][COLUMNS / 4] = {{{0, 0, 0, 0}}};
+    real sums[ROWS][COLUMNS] = {{0}};
     for (u32 step = 0; step < steps; step++) {
-        share_tile(a_tiles[step % 2], a_held, TILE_M, A_ALONG_K);
-        share_tile(b_tiles[step % 2], b_held, TILE_N, B_ALONG_K);
-        BARRIER();
-        if (step + 1 < steps) {  // these loads are in flight during the arithmetic
-            fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, TILE_K);
-            fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, TILE_K);
-            a += TILE_K * a_stride;
-            b += TILE_K * b_stride;
+#pragma unroll
+        for (u32 line = 0; line < TILE_K - 1; line++) {
+            READ(step, line + 1);
+            add_products(sums, a_values[line % 2], b_values[line % 2]);
         }
-        multiply(sums, a_tiles[step % 2] + y, b_tiles[step % 2] + x);
+        SHARE(step + 1);
+        if (step + 2 < steps) {
+            FETCH(TILE_K);
+        }
+        BARRIER();
+        READ(step + 1, 0);
+        add_products(sums, a_values[1], b_values[1]);  // the last line of this step
     }
 
 #pragma unroll
@@ -232,9 +247,9 @@ KERNEL(THREADS) tiled(const GLOBAL stored *RESTRICT a, const GLOBAL stored *REST
         u32 row = top + 4 * (y + i / 4 * DOWN) + i % 4;
         if (row < first_row) continue;
 #pragma unroll
-        for (u32 j = 0; j < COLUMNS / 4; j++) {
-            update_quad(c + (slice * m + row) * n, left + 4 * (x + j * ACROSS), first_column,
-                        sums[i][j], alpha, beta);
+        for (u32 j = 0; j < COLUMNS; j += 4) {
+            update_quad(c + (slice * m + row) * n, left + 4 * x + j * ACROSS, first_column,
+                        sums[i] + j, alpha, beta);
         }
     }
 }

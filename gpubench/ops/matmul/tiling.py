@@ -1,6 +1,6 @@
-"""Which matmul kernels run for a shape on a device, with what tiles."""
+"""Which matmul kernels run for a shape on a device, and with what tiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 
 import numpy as np
@@ -10,14 +10,14 @@ from gpubench.errors import Unsupported
 from gpubench.model import Scalar
 from gpubench.ops.impls import Launch, Scratch
 
-# Kernels index with 32 bits, and this leaves room for grids that round up.
+# Kernels index with 32 bits; half of that range leaves room for slices and rounded-up grids.
 MAX_ELEMENTS = 2**31
-# Mesa ends a loop after 65,535 iterations; this many elements of k are 32,768 steps at most.
-MAX_SPAN = 2**18
-# A shorter slice costs more in `combine` than it gains.
-MIN_SPAN = 256
-# WebGPU does not tell. Too high a guess costs a small GPU little; too low a one idles a large GPU.
-ASSUMED_COMPUTE_UNITS = 128
+# Mesa silently ends a loop after 65,535 iterations.
+MAX_STEPS = 60_000
+# Writing a slice's sums and combining them takes about as long as this much of k.
+SLICE_COST = 256
+# Enough threads on a compute unit to hide its latencies.
+THREADS_PER_UNIT = 512
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Tile:
     k: int
     rows: int
     columns: int
+    speed: float = 1.0  # on a full device, relative to the best tile for it
 
     @property
     def threads(self) -> int:
@@ -37,18 +38,23 @@ class Tile:
     def count(self, m: int, n: int) -> int:
         return _ceil_div(m, self.m) * _ceil_div(n, self.n)
 
-    def fits(self, limits: Limits, real_bytes: int) -> bool:
-        shared = 2 * self.k * (self.m + 4 + self.n + 4) * real_bytes
-        return self.threads <= limits.max_group and shared <= limits.shared_bytes
+    def shared_elements(self) -> int:
+        """Two tiles of each operand, with lines padded by four."""
+        return 2 * self.k * (self.m + 4 + self.n + 4)
 
 
+# 8 x 8 results take 64 multiply-adds for four shared reads, and just fit the 128 registers at
+# which two groups share an NVIDIA unit; 16 x 8 is no faster there, and too many for small GPUs.
+# The smaller tiles are for products with too few large ones to go round.
 GPU_TILES = (
     Tile(128, 128, 16, 8, 8),
-    Tile(128, 128, 8, 8, 8),
-    Tile(64, 64, 8, 8, 4),
-    Tile(32, 32, 8, 4, 4),
+    Tile(64, 64, 16, 8, 4, speed=0.88),
+    Tile(32, 32, 8, 4, 4, speed=0.65),
 )
-CPU_TILES = (Tile(64, 64, 8, 8, 8), Tile(32, 32, 8, 4, 4))
+# PoCL runs a thread at a time, and 4 x 8 results stay in the CPU's vector registers.
+OPENCL_CPU_TILES = (Tile(64, 64, 16, 4, 8), Tile(32, 32, 8, 4, 4, speed=0.5))
+# Mesa reads memory lane by lane, so reads are dear. A short step keeps 16 x 16 quick to compile.
+WGSL_CPU_TILES = (Tile(128, 128, 2, 16, 16), Tile(32, 32, 8, 4, 4, speed=0.3))
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,9 @@ class _Grid:
 
     entry: str
     groups: int
+    threads: int
     slices: int
-    slicing: int  # the kernel's argument after k
+    slicing: int  # the argument after k: a slice's length for `tiled`, their number for `thin`
     defines: dict[str, Scalar]
 
 
@@ -80,7 +87,7 @@ def launches(
     if largest > MAX_ELEMENTS:
         raise Unsupported(
             f"The matmul kernel takes up to {MAX_ELEMENTS:,} (2^31) elements a matrix, "
-            f"and this one has {largest:,}. Try a smaller size, or the library impl."
+            f"and this one has {largest:,}. Try a smaller size."
         )
     operands = ("a", "b")
     if layout == "column":  # a column-major C is the row-major product of B's and A's transposes
@@ -88,69 +95,97 @@ def launches(
     real = np.float64 if dtype == "float64" else np.float32
     real_bytes = np.dtype(real).itemsize
 
-    threads = min(256, limits.max_group)
-    if tile := _choose_tile(m, n, limits, real_bytes):
-        aligned = all(side % 4 == 0 for side in (m if trans_a else k, k if trans_b else n, n))
-        grid = _tiled_grid(m, n, k, tile, limits, aligned)
+    if tiles := _usable_tiles(m, n, limits, real_bytes):
+        tile = min(tiles, key=lambda tile: _cost(m, n, k, tile, limits))
+        pitches = (m if trans_a else k, k if trans_b else n, n)
+        grid = _tiled_grid(m, n, k, tile, limits, all(pitch % 4 == 0 for pitch in pitches))
     else:
-        grid = _thin_grid(m, n, k, threads, limits)
+        grid = _thin_grid(m, n, k, limits)
 
     def multiply(target: str | Scratch, *scales: np.generic) -> Launch:
-        defines = {"A_ALONG_K": not trans_a, "B_ALONG_K": trans_b, "SPLIT": grid.slices > 1}
         args = (*operands, target, *map(np.uint32, (m, n, k, grid.slicing)), *scales)
-        group = tile.threads if tile else threads
-        return Launch(grid.groups, group, grid.entry, args, grid.defines | defines)
+        defines = {
+            **_common_defines(grid.entry, grid.threads, split=grid.slices > 1),
+            **grid.defines,
+            "A_ALONG_K": not trans_a,
+            "B_ALONG_K": trans_b,
+        }
+        return Launch(grid.groups, grid.threads, grid.entry, args, defines)
 
     if grid.slices == 1:
         return [multiply("c", real(alpha), real(beta))]
     sums = Scratch("sums", grid.slices * m * n * real_bytes)
     combine = Launch(
-        _ceil_div(m * n, threads),
-        threads,
+        _ceil_div(m * n, grid.threads),
+        grid.threads,
         "combine",
         (sums, "c", *map(np.uint32, (m, n, grid.slices)), real(alpha), real(beta)),
-        {"THREADS": threads, "SPLIT": False, "A_ALONG_K": False, "B_ALONG_K": False},
+        _common_defines("combine", grid.threads, split=False),
     )
     return [multiply(sums, real(1), real(0)), combine]
 
 
-def _choose_tile(m: int, n: int, limits: Limits, real_bytes: int) -> Tile | None:
-    """The largest tile that keeps the device busy, else the smallest; None if C is too thin."""
-    tiles = [
-        tile
-        for tile in (CPU_TILES if limits.is_cpu else GPU_TILES)
-        if tile.m <= m and tile.n <= n and tile.fits(limits, real_bytes)
-    ]
-    busy = (tile for tile in tiles if tile.count(m, n) >= _compute_units(limits))
-    return next(busy, tiles[-1] if tiles else None)
+def _common_defines(entry: str, threads: int, *, split: bool) -> dict[str, Scalar]:
+    return {entry.upper(): True, "THREADS": threads, "SPLIT": split}
+
+
+def _usable_tiles(m: int, n: int, limits: Limits, real_bytes: int) -> list[Tile]:
+    """The tiles that fit inside C and on the device, with a shorter step where memory is scarce."""
+    cpu_tiles = WGSL_CPU_TILES if limits.language == "wgsl" else OPENCL_CPU_TILES
+    room = limits.shared_bytes // real_bytes
+    tiles = (
+        tile if tile.shared_elements() <= room else replace(tile, k=min(tile.k, 8))
+        for tile in (cpu_tiles if limits.is_cpu else GPU_TILES)
+        if tile.m <= m and tile.n <= n and tile.threads <= limits.max_group
+    )
+    return [tile for tile in tiles if tile.shared_elements() <= room]
+
+
+def _span(m: int, n: int, k: int, tile: Tile, limits: Limits) -> int:
+    """The length of a slice of k: all of it, unless units would idle or the loop is too long."""
+    tiles, units = tile.count(m, n), _compute_units(limits)
+    room = units * THREADS_PER_UNIT // tile.threads // tiles if tiles < units else 1
+    slices = max(1, min(room, k // SLICE_COST))
+    return min(_ceil_div(k, slices * tile.k), MAX_STEPS) * tile.k
+
+
+def _cost(m: int, n: int, k: int, tile: Tile, limits: Limits) -> float:
+    """The work of the busiest compute unit."""
+    span = _span(m, n, k, tile, limits)
+    slices = _ceil_div(k, span)
+    groups = _ceil_div(tile.count(m, n) * slices, _compute_units(limits))
+    return groups * tile.m * tile.n * (span + SLICE_COST * (slices > 1)) / tile.speed
 
 
 def _tiled_grid(m: int, n: int, k: int, tile: Tile, limits: Limits, aligned: bool) -> _Grid:
-    tiles = tile.count(m, n)
-    wanted = max(1, min(4 * _compute_units(limits) // tiles, k // MIN_SPAN))
-    span = min(_ceil_div(k, wanted * tile.k) * tile.k, MAX_SPAN)
+    span = _span(m, n, k, tile, limits)
     slices = _ceil_div(k, span)
     defines: dict[str, Scalar] = {
-        "THREADS": tile.threads,
         "TILE_M": tile.m,
         "TILE_N": tile.n,
         "TILE_K": tile.k,
         "ROWS": tile.rows,
         "COLUMNS": tile.columns,
-        "QUAD_ALIGNED": aligned,
+        "QUAD_LOADS": aligned,
+        # Storing quads binds the sums to registers in fours, whose banks then conflict in
+        # NVIDIA's C compilers. Over a long k that costs more than the wider stores save.
+        "QUAD_STORES": aligned and (span < 2048 or limits.language == "wgsl"),
     }
-    return _Grid("tiled", tiles * slices, slices, span, defines)
+    return _Grid("tiled", tile.count(m, n) * slices, tile.threads, slices, span, defines)
 
 
-def _thin_grid(m: int, n: int, k: int, threads: int, limits: Limits) -> _Grid:
+def _thin_grid(m: int, n: int, k: int, limits: Limits) -> _Grid:
+    # These threads are light, so a unit holds four times as many.
+    room = 4 * THREADS_PER_UNIT * _compute_units(limits) // (m * n) if k > SLICE_COST else 1
     # At the square root of k, the loops of `thin` and `combine` are equally long.
-    wanted = min(2048 * _compute_units(limits) // (m * n), isqrt(k)) if k > MIN_SPAN else 1
-    slices = max(wanted, _ceil_div(k, 60_000))
-    return _Grid("thin", _ceil_div(m * n * slices, threads), slices, slices, {"THREADS": threads})
+    slices = max(min(room, isqrt(k)), _ceil_div(k, MAX_STEPS))
+    threads = min(256, limits.max_group)
+    return _Grid("thin", _ceil_div(m * n * slices, threads), threads, slices, slices, {})
 
 
 def _compute_units(limits: Limits) -> int:
-    return limits.compute_units or (8 if limits.is_cpu else ASSUMED_COMPUTE_UNITS)
+    # WebGPU does not tell. A high guess costs a small GPU little; a low one idles a large GPU.
+    return limits.compute_units or (8 if limits.is_cpu else 128)
 
 
 def _ceil_div(dividend: int, divisor: int) -> int:
