@@ -1,0 +1,65 @@
+"""How each device held up over the rounds of a long run."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from gpubench.analysis.summary import CARD, has_flag
+from gpubench.model import Flag, Status
+
+
+@dataclass(frozen=True)
+class Endurance:
+    host: str
+    device: str
+    device_id: str
+    rounds: int
+    results: int  # rows that were not skipped
+    wrong: int
+    first_wrong: str  # the case and the round
+    failed: int
+    throttled: int
+    throttle_reasons: tuple[str, ...]
+    hottest_c: float | None
+    # By case, most slowed first: the median time of its last third of rounds against that of
+    # its first, where 0.05 is 5% slower. A case needs two clean rounds.
+    drifts: "pd.Series[float]"
+
+
+def endurance(frame: pd.DataFrame) -> list[Endurance]:
+    ran = frame[frame["status"] != Status.SKIPPED].sort_values("round", kind="stable")
+    return [_of_card(rows) for _, rows in ran.groupby(CARD)]
+
+
+def _of_card(rows: pd.DataFrame) -> Endurance:
+    ok, wrong = rows[rows["status"] == Status.OK], rows[rows["status"] == Status.WRONG]
+    throttled = rows[has_flag(rows, Flag.THROTTLED)]
+    reasons = {reason for text in throttled["throttle_reasons"] for reason in text.split()}
+    wrong_ones = (f"{row.case}, round {row.round:.0f}" for row in wrong.itertuples())
+    hottest = rows["temperature_c"].max()
+    host, device, device_id = rows[CARD].iloc[0]
+    return Endurance(
+        host=host,
+        device=device,
+        device_id=device_id,
+        rounds=rows["round"].nunique(),
+        results=len(rows),
+        wrong=len(wrong),
+        first_wrong=next(wrong_ones, ""),
+        failed=len(rows) - len(ok) - len(wrong),
+        throttled=len(throttled),
+        throttle_reasons=tuple(sorted(reasons)),
+        hottest_c=None if pd.isna(hottest) else float(hottest),
+        drifts=_drifts(ok[~has_flag(ok, Flag.CONTENDED)]),
+    )
+
+
+def _drifts(rows: pd.DataFrame) -> "pd.Series[float]":
+    times = rows.groupby("case")["time_s"]
+    place, rounds = times.cumcount(), times.transform("size")
+    third = (rounds // 3).clip(lower=1)
+    early, late = (
+        rows[(rounds > 1) & part].groupby("case")["time_s"].median()
+        for part in (place < third, place >= rounds - third)
+    )
+    return (late / early - 1).sort_values(ascending=False)

@@ -1,0 +1,136 @@
+"""Runs, profiles and verdicts as DataFrames. Nothing here prints, or needs the main thread."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpubench.analysis import compare as gating
+from gpubench.errors import GpubenchError, InputError
+from gpubench.plan.document import from_python
+from gpubench.plan.quantities import parse_percent
+from gpubench.plan.rules import read_rules
+from gpubench.plan.sweep import Plan, Selection, make_plan
+from gpubench.runner.discovery import describe_ops
+from gpubench.runner.gate import Gate
+from gpubench.runner.hosts import LocalHost
+from gpubench.runner.outputs import Output, output_path
+from gpubench.runner.run import RunOptions, execute
+from gpubench.runner.schedule import make_schedule
+from gpubench.runner.supervisor import Quiet
+from gpubench.store.reader import RAW_SAMPLES, read_profiles
+
+AnyPath = str | os.PathLike[str]
+Axis = str | int | Iterable[str | int | tuple[int, ...]] | None
+Profile = pd.DataFrame | AnyPath | Iterable[AnyPath]
+
+_AXES = ("ops", "sizes", "backends", "devices", "impls", "dtypes")
+
+
+def run(
+    config: AnyPath | Mapping[str, object] | None = None,
+    *,
+    ops: Axis = None,
+    sizes: Axis = None,
+    backends: Axis = None,
+    devices: Axis = None,
+    impls: Axis = None,
+    dtypes: Axis = None,
+    rounds: int | None = None,
+    timeout: float | None = None,
+    output: AnyPath | None = None,
+    force: bool = False,
+    **settings: object,
+) -> pd.DataFrame:
+    """Time and check a sweep, and return a row for each case, device and round.
+
+    Alone, the keywords are a config's keys. Beside a config or a preset, they act as the
+    command's flags. A case that is wrong or fails is a row with that `status`, not an exception.
+    No file is written unless `output` names one.
+    """
+    axes = dict(zip(_AXES, (ops, sizes, backends, devices, impls, dtypes), strict=True))
+    keywords = axes | {"rounds": rounds, "timeout": timeout} | settings
+    plan = _plan(config, {key: value for key, value in keywords.items() if value is not None})
+    path = None if output is None else output_path(os.fspath(output), plan)
+    schedule = make_schedule(plan.cases, [LocalHost()])
+    if not schedule.tasks:
+        raise GpubenchError("\n".join(schedule.problems or schedule.notes))
+    options = RunOptions(plan.config, samples=True)
+    outcome = execute(schedule, Output(path, force), options, Gate(), Quiet())
+    for remark in (*schedule.problems, *outcome.notes, *outcome.problems):
+        warnings.warn(remark, stacklevel=2)
+    return outcome.frame
+
+
+def load(path: AnyPath | Iterable[AnyPath]) -> pd.DataFrame:
+    """Every row of a profile, of several, or of a folder of them, whatever its `status`."""
+    return read_profiles(path)
+
+
+def compare(
+    baseline: Profile,
+    candidate: Profile,
+    *,
+    threshold: str | None = None,
+    rules: AnyPath | None = None,
+    strict: bool = False,
+    across_devices: bool = False,
+    allow_missing: str | Iterable[str] = (),
+) -> pd.DataFrame:
+    """The verdict on each case, worst first. The gate passes if every `exit_code` is 0.
+
+    Raises GpubenchError where no case could be compared and no row would show it.
+    """
+    options = gating.GateOptions(
+        threshold=None if threshold is None else parse_percent(str(threshold)),
+        strict=strict,
+        across_devices=across_devices,
+        allow_missing=(allow_missing,) if isinstance(allow_missing, str) else tuple(allow_missing),
+        rules=None if rules is None else read_rules(Path(rules)),
+    )
+    before, after = _rows(baseline, "baseline"), _rows(candidate, "candidate")
+    comparison = gating.compare(before, after, options)
+    if comparison.exit_code and not comparison.cases["exit_code"].any():
+        raise GpubenchError(
+            f"Nothing was compared: the baseline's {len(before)} rows and the candidate's "
+            f"{len(after)} have no timed case in common."
+        )
+    return comparison.cases
+
+
+def _plan(config: AnyPath | Mapping[str, object] | None, keywords: dict[str, object]) -> Plan:
+    if config is None and keywords.keys() & {"op", "ops", "sweeps"}:
+        return make_plan(keywords, Selection(), describe_ops)
+    source = Path(config) if isinstance(config, os.PathLike) else config
+    return make_plan(source, _as_flags(keywords), describe_ops)
+
+
+def _as_flags(keywords: dict[str, object]) -> Selection:
+    flags: dict[str, Any] = {}
+    for key, node in from_python(keywords).entries("ops=['add']").items():
+        if (axis := f"{key.removesuffix('s')}s") in _AXES:
+            flags[axis] = [item.value for item in node.items(f"{axis}=[...]")]
+        elif key in ("rounds", "timeout", "case", "breakeven"):
+            flags[key] = keywords[key]
+        else:
+            raise InputError(
+                f"{key}= is not a flag of `run`. Set it in the config, or beside ops=."
+            )
+    return Selection(**flags)
+
+
+def _rows(profile: Profile, side: str) -> pd.DataFrame:
+    if not isinstance(profile, pd.DataFrame):
+        return read_profiles(profile, without=RAW_SAMPLES)
+    # A frame may be anyone's work, so it passes the same reader and checks as a file.
+    with tempfile.TemporaryDirectory(prefix="gpubench-") as folder:
+        path = Path(folder, "frame.csv")
+        profile.drop(columns=list(RAW_SAMPLES), errors="ignore").to_csv(path, index=False)
+        try:
+            return read_profiles(path)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), f"The {side}")) from None

@@ -1,0 +1,43 @@
+import typer
+
+from gpubench.cli import sweep
+from gpubench.cli.interrupts import interruptible
+from gpubench.render.console import console
+
+
+def verify(
+    config: sweep.ConfigArgument = None,
+    ops: sweep.OpOption = None,
+    backends: sweep.BackendOption = None,
+    devices: sweep.DeviceOption = None,
+    impls: sweep.ImplOption = None,
+    dtypes: sweep.DtypeOption = None,
+    sizes: sweep.SizeOption = None,
+    case: sweep.CaseOption = None,
+    timeout: sweep.TimeoutOption = None,
+) -> None:
+    """Check results without timing them. Small operands and results are printed.
+
+    Exits 3 on a wrong result, and 4 on a case that failed.
+
+    Example: gpubench verify --op matmul --size 4x3x5
+    """
+    with interruptible():
+        from gpubench.plan.sweep import Selection
+        from gpubench.render.checks import Check, print_checks
+        from gpubench.render.progress import RunProgress
+        from gpubench.runner.hosts import LocalHost
+        from gpubench.runner.schedule import make_schedule
+        from gpubench.runner.tasks import exit_code
+        from gpubench.runner.untimed import check
+
+        selection = Selection(ops, backends, devices, impls, dtypes, sizes, case, timeout=timeout)
+        schedule = make_schedule(sweep.plan_cases(config, selection).cases, [LocalHost()])
+        sweep.announce(schedule)
+        with RunProgress(console(stderr=True)) as progress:
+            checks = check(schedule.tasks, progress)
+    sweep.print_remarks(checks.notes)
+    lines = [Check(task.target.device, task.planned.case.key, done) for task, done in checks.done]
+    print_checks(lines, console())
+    statuses = {done.result.status for _, done in checks.done}
+    raise typer.Exit(exit_code(statuses, incomplete=bool(schedule.problems)))

@@ -1,0 +1,158 @@
+"""The hosts of a Dask cluster.
+
+Work reaches a host by `Client.run`, outside Dask's task graph. So it is never moved to another
+host or repeated, and every byte passes through the scheduler's own connections.
+"""
+
+import logging
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gpubench.errors import GpubenchError, InputError
+from gpubench.messages import Request
+from gpubench.plan.sweep import PlannedCase
+from gpubench.runner import station
+from gpubench.runner.cards import Card
+from gpubench.runner.discovery import describe_ops
+from gpubench.runner.hosts import Host, HostLost, LocalHost, Worker
+from gpubench.runner.process import Death, Reply
+from gpubench.version import __version__
+
+_CONNECT_TIMEOUT_S = 5
+_CALL_TIMEOUT_S = 20
+_POLL_S = 1.0  # each poll is a connection from the scheduler to the host
+
+
+class RemoteHost:
+    def __init__(self, name: str, client: Any, address: str, files: Mapping[str, bytes]) -> None:
+        self.name = name
+        self._client = client
+        self._address = address
+        self._files = files
+        self._loss = ""
+
+    def nvidia_cards(self) -> list[Card]:
+        return list(self.call(station.nvidia_cards, timeout_s=3 * _CALL_TIMEOUT_S))
+
+    def numa_node(self, pci: str) -> int | None:
+        node: int | None = self.call(station.numa_node, pci)
+        return node
+
+    def start(self, tree: Path | None = None, pci: str = "") -> Worker:
+        name = uuid.uuid4().hex
+        self.call(station.start, name, self._files, str((tree or Path.cwd()).resolve()), pci)
+        return RemoteWorker(self, name)
+
+    def call(
+        self, function: Callable[..., Any], *args: Any, timeout_s: int = _CALL_TIMEOUT_S
+    ) -> Any:
+        if not self._loss:
+            try:
+                workers = [self._address]
+                answers = self._client.run(
+                    function, *args, workers=workers, callback_timeout=timeout_s
+                )
+                return answers[self._address]
+            except Exception as error:  # Dask has no common class for a peer that has gone
+                self._loss = f"Contact with it was lost ({_brief(error)})."
+        raise HostLost(self._loss)
+
+
+class RemoteWorker:
+    def __init__(self, host: RemoteHost, name: str) -> None:
+        self._host = host
+        self._name = name
+        self._unsent: Request | None = None
+
+    def send(self, request: Request) -> None:
+        self._unsent = request
+
+    def poll(self, seconds: float) -> Reply | Death | None:
+        """None is the host's own word, so a host that is gone is never taken for a slow case."""
+        request, self._unsent = self._unsent, None
+        outcome: Reply | Death | None = self._host.call(
+            station.exchange, self._name, request, max(seconds, _POLL_S)
+        )
+        return outcome
+
+    def close(self) -> None:
+        with suppress(HostLost):
+            self._host.call(station.close, self._name)
+
+
+@contextmanager
+def hosts_of(address: str | None, cases: Sequence[PlannedCase]) -> Iterator[list[Host]]:
+    """One Dask worker of each host, however many it has. Without an address, this host."""
+    if address is None:
+        yield [LocalHost()]
+        return
+    files = _users_files(cases)
+    with _connect(address) as client:
+        addresses = _addresses_by_host(client, address)
+        yield [
+            RemoteHost(name, client, worker, files) for name, worker in sorted(addresses.items())
+        ]
+
+
+def _users_files(cases: Sequence[PlannedCase]) -> dict[str, bytes]:
+    sources = list(dict.fromkeys(filter(None, (planned.case.source for planned in cases))))
+    return {file: Path(file).read_bytes() for op in describe_ops(sources) for file in op.files}
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask distributed. Install gpubench with its `cluster` extra, as in "
+            "`pip install '.[cluster]'`."
+        ) from None
+    if not address.strip():
+        raise InputError("--scheduler needs an address, such as tcp://head:8786.")
+    # Dask logs tracebacks for what is reported here in a line.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+    except ValueError as error:
+        raise InputError(
+            f"--scheduler: {error}. Write an address such as tcp://head:8786."
+        ) from None
+    except (OSError, RuntimeError, TypeError, ImportError) as error:
+        raise GpubenchError(
+            f"Cannot reach a Dask scheduler at {address} ({_brief(error)}). "
+            "Give the address that `dask scheduler` prints when it starts."
+        ) from None
+
+
+def _addresses_by_host(client: Any, scheduler: str) -> dict[str, str]:
+    try:
+        answers = client.run(station.introduce, on_error="return", callback_timeout=_CALL_TIMEOUT_S)
+    except OSError as error:
+        raise GpubenchError(
+            f"A worker of {scheduler} does not answer ({_brief(error)}). End it, and try again."
+        ) from None
+    if not answers:
+        raise GpubenchError(
+            f"The cluster has no worker. Start `dask worker {scheduler}` on each host."
+        )
+    addresses: dict[str, str] = {}
+    fix = f"Install gpubench {__version__} in its environment, and restart it."
+    for address, answer in sorted(answers.items()):
+        if isinstance(answer, Exception):
+            raise GpubenchError(
+                f"The Dask worker {address} cannot run gpubench ({_brief(answer)}). {fix}"
+            )
+        version, name = answer
+        if version != __version__:
+            raise GpubenchError(f"The Dask worker on {name} has gpubench version {version}. {fix}")
+        addresses.setdefault(name, address)
+    return addresses
+
+
+def _brief(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

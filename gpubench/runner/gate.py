@@ -1,0 +1,116 @@
+"""What a run is judged by: its floors, a stored baseline, or another tree measured beside it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from gpubench.analysis.compare import Comparison, GateOptions, compare
+from gpubench.analysis.pairing import Card, cards_of, pair_cards
+from gpubench.analysis.repeats import GATING_ROUNDS, cases_to_repeat, most_rounds
+from gpubench.errors import GpubenchError
+from gpubench.model import Status
+from gpubench.plan.sweep import Plan
+from gpubench.runner.against import tasks_in_tree
+from gpubench.runner.schedule import Schedule, in_rounds
+from gpubench.runner.session import Session
+from gpubench.runner.tasks import IDENTITY, Task
+from gpubench.store.reader import RAW_SAMPLES, read_profiles
+
+
+@dataclass(frozen=True)
+class Gate:
+    options: GateOptions = field(default_factory=GateOptions)
+    stored: pd.DataFrame | None = None
+    their_tasks: Sequence[Task] = ()  # of one round, in the other tree
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.stored is not None or bool(self.their_tasks)
+
+    def first_rounds(self, tasks: Sequence[Task]) -> list[Task]:
+        rounds = GATING_ROUNDS if self.has_baseline else 1
+        return _in_turns(in_rounds([*tasks, *self.their_tasks], rounds))
+
+    def measure_suspects(self, session: Session, tasks: Sequence[Task]) -> None:
+        """Further rounds, on both sides where both are measured."""
+        rounds = max(task.planned.rounds or GATING_ROUNDS for task in tasks)
+        for number in range(rounds + 1, most_rounds(rounds) + 1):
+            again = cases_to_repeat(
+                *self._sides(session), self.options, rounds, live_baseline=bool(self.their_tasks)
+            )
+            suspects = set(again[list(IDENTITY)].itertuples(index=False, name=None))
+            if not suspects:
+                return
+            both = (task for task in (*tasks, *self.their_tasks) if task.identity in suspects)
+            session.measure(_in_turns(replace(task, round=number) for task in both))
+
+    def judge(self, session: Session) -> Comparison:
+        return compare(*self._sides(session), self.options)
+
+    def _sides(self, session: Session) -> tuple[pd.DataFrame | None, pd.DataFrame]:
+        theirs = session.profiles[self.their_tasks[0].tree].frame() if self.their_tasks else None
+        return self.stored if theirs is None else theirs, session.profiles[None].frame()
+
+
+def make_gate(
+    schedule: Schedule,
+    options: GateOptions,
+    stored: pd.DataFrame | None,
+    against: Path | None,
+    warn: Callable[[str], None],
+    devices_were_chosen: bool,
+) -> Gate:
+    """Refuses now what could not be compared after the measuring."""
+    if against is not None:
+        return Gate(options, their_tasks=tasks_in_tree(schedule.tasks, against, warn))
+    if stored is not None:
+        stored = _without_other_devices(stored, schedule) if devices_were_chosen else stored
+        pair_cards(cards_of(stored), _cards(schedule), options.across_devices)
+    return Gate(options, stored)
+
+
+def read_baseline(path: Path, plan: Plan, warn: Callable[[str], None]) -> pd.DataFrame:
+    """Without the cases that the flags leave out, which are not missing."""
+    rows = read_profiles(path, without=RAW_SAMPLES, warn=warn)
+    selected = rows[rows["case"].isin(list(filter(plan.selects, rows["case"].unique())))]
+    if not (selected["status"] == Status.OK).any():
+        raise GpubenchError(
+            f"Nothing to compare: {path} has {len(rows)} rows, {len(selected)} of them of this "
+            f"run's cases and 0 of those ok. Record a baseline with `-o {path} --force`."
+        )
+    return selected
+
+
+def _without_other_devices(baseline: pd.DataFrame, schedule: Schedule) -> pd.DataFrame:
+    """The devices that `--device` leaves out are not missing either."""
+    used = {(target.host, target.device) for target in schedule.targets}
+    found = [(each.host, device) for each in schedule.inventories for device in each.numbers]
+    idle_backends = {device.backend for _, device in found} - {device.backend for _, device in used}
+    ours = _cards(schedule)
+    idle = {
+        (device.backend, device.name, device.device_id)
+        for host, device in found
+        if (host, device) not in used
+    } - {(card.backend, card.device, card.device_id) for card in ours}
+    keep = [
+        card.backend not in idle_backends
+        and (card.backend, card.device, card.device_id) not in idle
+        for card in cards_of(baseline)
+    ]
+    return baseline[keep]
+
+
+def _cards(schedule: Schedule) -> list[Card]:
+    return [
+        Card(target.device.backend, target.device.name, target.host.name, target.device_id)
+        for target in schedule.targets
+    ]
+
+
+def _in_turns(tasks: Iterable[Task]) -> list[Task]:
+    """A device's two sides follow each other, and take turns to go first, so drift favours none."""
+    tasks = list(tasks)
+    places = {target: place for place, target in enumerate(dict.fromkeys(t.target for t in tasks))}
+    return sorted(tasks, key=lambda t: (places[t.target], (t.tree is None) == (t.round % 2 == 1)))

@@ -1,0 +1,168 @@
+"""A plan meets the machines: which case runs on which device, and what cannot be had."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpubench.model import BACKENDS, Device
+from gpubench.plan.sweep import PlannedCase
+from gpubench.runner.cards import model_of
+from gpubench.runner.discovery import Inventory, discover
+from gpubench.runner.hosts import Host, LocalHost
+from gpubench.runner.selectors import ALL, BEST, is_index, select
+from gpubench.runner.tasks import Target, Task
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tasks: list[Task]  # of one round
+    inventories: list[Inventory]
+    notes: list[str]
+    problems: list[str]  # each makes the run incomplete
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(task.target for task in self.tasks))
+
+
+class _Want(NamedTuple):
+    """What a case asks of a host."""
+
+    backend: str
+    api: str | None
+    selectors: tuple[str, ...]
+    required: bool
+
+
+def make_schedule(cases: Sequence[PlannedCase], hosts: Sequence[Host]) -> Schedule:
+    wants = set(map(_want, cases))
+    # An index means what `gpubench devices` printed, and that numbers the cards of all backends.
+    by_index = any(is_index(selector) for want in wants for selector in want.selectors)
+    return assign(cases, discover(hosts, BACKENDS if by_index else {w.backend for w in wants}))
+
+
+def assign(cases: Sequence[PlannedCase], inventories: list[Inventory]) -> Schedule:
+    wants = list(dict.fromkeys(map(_want, cases)))
+    tasks: list[Task] = []
+    hosts_by_remark: dict[tuple[str, bool], dict[str, None]] = defaultdict(dict)
+    for inventory in inventories:
+        chosen = {want: _choose(want, wants, inventory) for want in wants}
+        tasks += _tasks(cases, chosen, inventory)
+        for remark in _remarks(chosen, inventory):
+            hosts_by_remark[remark][inventory.host.name] = None
+    notes: list[str] = []
+    problems: list[str] = []
+    for (text, is_problem), names in hosts_by_remark.items():
+        where = f"{', '.join(names)}: " if len(inventories) > 1 else ""
+        if is_problem or (text, True) not in hosts_by_remark:
+            (problems if is_problem else notes).append(where + text)
+    return Schedule(tasks, inventories, notes, problems)
+
+
+def in_rounds(tasks: Iterable[Task], default: int = 1) -> list[Task]:
+    return [
+        replace(task, round=number)
+        for task in tasks
+        for number in range(1, (task.planned.rounds or default) + 1)
+    ]
+
+
+def make_targets(inventory: Inventory, devices: Iterable[Device]) -> dict[Device, Target]:
+    """Twins that have no id are told apart by their place, so that their rows are never pooled."""
+    devices = list(dict.fromkeys(devices))
+    alike = Counter((device.backend, device.name) for device in devices)
+    targets = {}
+    for device in devices:
+        has_twin = alike[device.backend, device.name] > 1
+        device_id = device.device_id or (f"{device.backend}#{device.ordinal}" if has_twin else "")
+        node = inventory.numa_nodes.get(device.pci)
+        targets[device] = Target(inventory.host, device, device_id, node)
+    return targets
+
+
+def _want(planned: PlannedCase) -> _Want:
+    selectors = tuple(planned.devices) or (BEST,)
+    return _Want(planned.case.backend, planned.api, selectors, planned.required)
+
+
+def _matches(want: _Want, selector: str, inventory: Inventory) -> list[Device]:
+    devices = [d for d in inventory.devices(want.backend) if want.api in (None, d.api)]
+    return select(selector, devices, inventory.numbers)
+
+
+def _is_matched(selector: str, wants: Iterable[_Want], inventory: Inventory) -> bool:
+    return any(_matches(want, selector, inventory) for want in wants if selector in want.selectors)
+
+
+def _choose(want: _Want, wants: Sequence[_Want], inventory: Inventory) -> list[Device]:
+    # In `--backend cpu,cuda --device 1`, the device is a choice among the GPUs.
+    beside_another = any(_is_matched(selector, wants, inventory) for selector in want.selectors)
+    if want.backend == "cpu" and want.required and beside_another:
+        return inventory.devices("cpu")
+    return [device for selector in want.selectors for device in _matches(want, selector, inventory)]
+
+
+def _tasks(
+    cases: Sequence[PlannedCase], chosen: dict[_Want, list[Device]], inventory: Inventory
+) -> list[Task]:
+    used = {device for devices in chosen.values() for device in devices}
+    in_order = sorted(used, key=lambda d: (BACKENDS.index(d.backend), inventory.numbers[d]))
+    targets = make_targets(inventory, in_order)
+    # On another host, a device that will not open may be this host's op file failing there.
+    remote = not isinstance(inventory.host, LocalHost)
+    tasks: dict[Device, dict[str, Task]] = {device: {} for device in in_order}
+    for planned in cases:
+        want = _want(planned)
+        required = want.required or want.selectors != (BEST,) or remote
+        for device in chosen[want]:
+            tasks[device].setdefault(planned.case.key, Task(planned, targets[device], required))
+    return [task for by_key in tasks.values() for task in by_key.values()]
+
+
+def _remarks(chosen: dict[_Want, list[Device]], inventory: Inventory) -> Iterator[tuple[str, bool]]:
+    """What the user should know of this host, and whether it makes the run incomplete."""
+    if inventory.lost:
+        yield inventory.lost, True
+        return
+    named = dict.fromkeys(s for want in chosen for s in want.selectors if s not in (BEST, ALL))
+    unmatched = [selector for selector in named if not _is_matched(selector, chosen, inventory)]
+    for want, devices in chosen.items():
+        explained = want.backend not in inventory.absent and set(want.selectors) <= set(unmatched)
+        if not devices and not explained and (want.required or want.backend in inventory.absent):
+            yield _why_nothing(want, inventory), want.required
+    for selector in unmatched:
+        yield f"No device of this run's backends is {selector!r}. See `gpubench devices`.", True
+    used = {device for devices in chosen.values() for device in devices}
+    if not named and (idle := _idle_gpus(used, inventory)):
+        yield f"Not used: {idle}. `--device all` takes every GPU.", False
+    for device in used:
+        twins = sum(model_of(card.name) == model_of(device.name) for card in inventory.census)
+        if twins > 1 and not device.device_id:
+            yield (
+                f"{device.backend} cannot tell the {twins} cards of {device.name} apart, and "
+                "ignores CUDA_VISIBLE_DEVICES. Its rows have no UUID and no telemetry.",
+                False,
+            )
+
+
+def _why_nothing(want: _Want, inventory: Inventory) -> str:
+    name = want.api or want.backend
+    if want.backend in inventory.absent:
+        return f"{name} is not available. {inventory.absent[want.backend]}"
+    apis = sorted({device.api for device in inventory.devices(want.backend)})
+    if want.api and want.api not in apis:
+        return (
+            f"{name} is not available. Here {want.backend} runs on {' and '.join(apis)}: "
+            f"use --backend {want.backend}."
+        )
+    return f"{name} has no device {' or '.join(map(repr, want.selectors))}. See `gpubench devices`."
+
+
+def _idle_gpus(used: set[Device], inventory: Inventory) -> str:
+    busy = {inventory.numbers[device] for device in used}
+    idle: Counter[str] = Counter()
+    for backend in {device.backend for device in used}:
+        gpus = [device for device in inventory.devices(backend) if device.device_type == "gpu"]
+        idle |= Counter(gpu.name for gpu in gpus if inventory.numbers[gpu] not in busy)
+    return ", ".join(f"{count} × {name}" for name, count in sorted(idle.items()))

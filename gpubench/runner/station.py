@@ -1,0 +1,127 @@
+"""What runs inside a Dask worker: it starts gpubench workers on its host, and relays to them.
+
+Dask calls these on its event loop, so whatever waits does so in a thread.
+"""
+
+import asyncio
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from gpubench.messages import Done, Job, Open, Refusal, Request
+from gpubench.runner.cards import Card
+from gpubench.runner.hosts import LocalHost, Worker
+from gpubench.runner.process import Death, Reply
+from gpubench.version import __version__
+
+# A run that is killed says no goodbye: its worker is ended after this long without a call.
+LEASE_S = 30.0
+
+
+class _Relay:
+    """A worker in a folder of its own, where the user's files lie as they do on the client."""
+
+    def __init__(self, name: str, scratch: str) -> None:
+        self.name = name
+        self.folder = tempfile.TemporaryDirectory(prefix="gpubench-", dir=scratch)
+        self.root = Path(self.folder.name).resolve()
+        self.worker: Future[Worker] = Future()
+        self.last_call = time.monotonic()
+        self.released = threading.Event()
+        self.ended: Future[None] = Future()
+
+    def keep(self, files: Mapping[str, bytes], cwd: str, pci: str) -> None:
+        """Runs for as long as the worker does."""
+        try:
+            with self.folder:
+                self._unpack(files, cwd)
+                with closing(LocalHost().start(self._place(cwd), pci)) as worker:
+                    self.worker.set_result(worker)
+                    while not self.released.wait(1) and time.monotonic() < self.last_call + LEASE_S:
+                        pass
+        except OSError as error:
+            if not self.worker.done():
+                self.worker.set_exception(error)
+        finally:
+            del _relays[self.name]
+            self.ended.set_result(None)
+
+    def inbound(self, request: Request) -> Request:
+        if isinstance(request, Open):
+            return replace(request, sources=tuple(str(self._place(s)) for s in request.sources))
+        if isinstance(request, Job) and request.case.source:
+            source = str(self._place(request.case.source))
+            return replace(request, case=replace(request.case, source=source))
+        return request
+
+    def outbound(self, outcome: Reply | Death | None) -> Reply | Death | None:
+        """Reasons name files as the user knows them, and so read alike from every host."""
+        match outcome:
+            case Death(reason):
+                return Death(self._unplaced(reason))
+            case Reply(Refusal(reason)):
+                return Reply(Refusal(self._unplaced(reason)))
+            case Reply(Done(result) as done):
+                result = replace(result, reason=self._unplaced(result.reason))
+                return Reply(replace(done, result=result))
+        return outcome
+
+    def _unpack(self, files: Mapping[str, bytes], cwd: str) -> None:
+        self._place(cwd).mkdir(parents=True, exist_ok=True)
+        for path, content in files.items():
+            self._place(path).parent.mkdir(parents=True, exist_ok=True)
+            self._place(path).write_bytes(content)
+
+    def _place(self, path: str) -> Path:
+        # A Windows path takes either separator, so the client may be of either kind.
+        return self.root.joinpath(*PureWindowsPath(path).parts[1:])
+
+    def _unplaced(self, text: str) -> str:
+        return text.replace(str(self.root), "")
+
+
+_relays: dict[str, _Relay] = {}
+
+
+def introduce() -> tuple[str, str]:
+    """Keep this name and its answer: it is how different versions recognise each other."""
+    return __version__, LocalHost().name
+
+
+async def nvidia_cards() -> list[Card]:
+    return await asyncio.to_thread(LocalHost().nvidia_cards)
+
+
+def numa_node(pci: str) -> int | None:
+    return LocalHost().numa_node(pci)
+
+
+async def start(
+    name: str, files: Mapping[str, bytes], cwd: str, pci: str, dask_worker: Any
+) -> None:
+    relay = _relays[name] = _Relay(name, dask_worker.local_directory)
+    threading.Thread(target=relay.keep, args=(files, cwd, pci), daemon=True).start()
+    await asyncio.wrap_future(relay.worker)
+
+
+async def exchange(name: str, request: Request | None, seconds: float) -> Reply | Death | None:
+    """Sends the request, if there is one, and waits that long for what becomes of the last."""
+    if (relay := _relays.get(name)) is None:
+        raise TimeoutError(f"its worker was ended after {LEASE_S:g} s without word from this run")
+    relay.last_call = time.monotonic()
+    worker = relay.worker.result()
+    if request is not None:
+        worker.send(relay.inbound(request))
+    return relay.outbound(await asyncio.to_thread(worker.poll, seconds))
+
+
+async def close(name: str) -> None:
+    if relay := _relays.get(name):
+        relay.released.set()
+        await asyncio.wrap_future(relay.ended)

@@ -1,0 +1,180 @@
+"""Runs tasks in workers, so that a crash, a hang or a lost context costs one result."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Protocol
+
+from gpubench.messages import Done, Job, Open
+from gpubench.model import Result, Status
+from gpubench.runner.hosts import (
+    STARTUP_TIMEOUT_S,
+    Crashed,
+    Host,
+    HostLost,
+    Refused,
+    TimedOut,
+    Worker,
+    WorkerFault,
+    ask,
+)
+from gpubench.runner.tasks import Target, Task
+from gpubench.runner.threads import Stopped, map_at_once
+
+TIMEOUTS_IN_A_ROW = 3
+
+Seat = tuple[Target, Path | None]  # what one worker serves: a device, from a tree
+Record = Callable[[Task, Done, datetime], None]
+
+
+class Progress(Protocol):
+    def expect(self, count: int) -> None: ...
+
+    def show(self, activity: str) -> None: ...
+
+    def advance(self) -> None: ...
+
+
+class Quiet:
+    def expect(self, count: int) -> None: ...
+
+    def show(self, activity: str) -> None: ...
+
+    def advance(self) -> None: ...
+
+
+class Supervisor:
+    """`record` gets each task with its outcome and its start. Several threads may call it."""
+
+    def __init__(
+        self, record: Record, progress: Progress, *, timed: bool = True, parallel: bool = False
+    ) -> None:
+        self.lost: dict[Host, str] = {}
+        self._record = record
+        self._progress = progress
+        self._timed = timed
+        self._parallel = parallel
+        self._unusable: dict[Target, str] = {}  # not required, and would not open: as if absent
+        self._opened: set[Target] = set()
+        self._given_up: dict[Seat, str] = {}
+        self._timeouts: Counter[Seat] = Counter()
+
+    def notes(self) -> list[str]:
+        return [
+            f"{target.device.backend} is not available. {reason}"
+            for target, reason in self._unusable.items()
+        ]
+
+    def can_run(self, task: Task) -> bool:
+        return not self._is_absent(task) and _seat(task) not in self._given_up
+
+    def run(self, tasks: Sequence[Task], deadline: float = math.inf) -> None:
+        """Round after round, each in fresh workers. No task starts after the monotonic deadline."""
+        self._progress.expect(len(tasks))
+        for stage in _group(sorted(tasks, key=lambda task: task.round), self._stage):
+            lanes = _group(stage, self._lane)
+            map_at_once(lambda lane, stop: self._run_lane(lane, deadline, stop), lanes)
+
+    def _stage(self, task: Task) -> Hashable:
+        """Stages follow each other. A device with no id may be any card of another backend."""
+        device = task.target.device
+        return task.round, device.backend if self._parallel and not device.device_id else None
+
+    def _lane(self, task: Task) -> Hashable:
+        """The lanes of a stage run at once."""
+        device = task.target.device
+        return task.target.host.name, (device.device_id or device) if self._parallel else None
+
+    def _is_absent(self, task: Task) -> bool:
+        return task.target.host in self.lost or task.target in self._unusable
+
+    def _run_lane(self, lane: Sequence[Task], deadline: float, stop: threading.Event) -> None:
+        for waiting in map(deque, _group(lane, _seat)):
+            while waiting:
+                task = waiting[0]
+                if stop.is_set():
+                    raise Stopped
+                if self._is_absent(task) or time.monotonic() > deadline:
+                    waiting.popleft()
+                    self._progress.advance()
+                elif reason := self._given_up.get(_seat(task)):
+                    self._finish(waiting, Done(Result(Status.ERROR, reason)), datetime.now(UTC))
+                else:
+                    try:
+                        self._use_one_worker(waiting, deadline, stop)
+                    except HostLost as loss:
+                        self.lost[task.target.host] = str(loss)
+
+    def _use_one_worker(self, waiting: deque[Task], deadline: float, stop: threading.Event) -> None:
+        """Takes tasks from the queue for as long as the worker is sound."""
+        target, tree = seat = _seat(waiting[0])
+        self._progress.show(f"opening {target.device.name}")
+        with closing(target.host.start(tree, target.device.pci)) as worker:
+            sound = self._open(worker, waiting, stop)
+            while sound and waiting and time.monotonic() <= deadline and not stop.is_set():
+                self._progress.show(waiting[0].planned.case.key)
+                started = datetime.now(UTC)
+                done = _do(worker, waiting[0], stop)
+                self._finish(waiting, done, started)
+                self._count_timeouts(seat, done.result.status)
+                sound = not done.spent
+
+    def _finish(self, waiting: deque[Task], done: Done, started: datetime) -> None:
+        self._record(waiting.popleft(), done, started)
+        self._progress.advance()
+
+    def _open(self, worker: Worker, tasks: Sequence[Task], stop: threading.Event) -> bool:
+        target = tasks[0].target
+        sources = tuple(dict.fromkeys(filter(None, (task.planned.case.source for task in tasks))))
+        try:
+            ask(worker, Open(target.device, sources, self._timed), STARTUP_TIMEOUT_S, stop)
+        except WorkerFault as fault:
+            self._given_up[_seat(tasks[0])] = f"Cannot open the device. {fault}"
+            optional = not any(task.required for task in tasks)
+            if isinstance(fault, Refused) and optional and target not in self._opened:
+                self._unusable[target] = str(fault)
+            return False
+        self._opened.add(target)
+        return True
+
+    def _count_timeouts(self, seat: Seat, status: Status) -> None:
+        if status == Status.TIMEOUT:
+            self._timeouts[seat] += 1
+        elif status != Status.SKIPPED:  # a skip says nothing of the device
+            self._timeouts[seat] = 0
+        if self._timeouts[seat] >= TIMEOUTS_IN_A_ROW:
+            self._given_up[seat] = (
+                f"The device was given up after {TIMEOUTS_IN_A_ROW} timeouts in a row. "
+                "If it is only slow, raise --timeout."
+            )
+
+
+def _do(worker: Worker, task: Task, stop: threading.Event) -> Done:
+    planned = task.planned
+    try:
+        job = Job(planned.case, planned.timeout_s, planned.budget_s)
+        done: Done = ask(worker, job, planned.timeout_s, stop)
+    except TimedOut:
+        reason = f"No result within {planned.timeout_s:g} s. If it is only slow, raise --timeout."
+        return Done(Result(Status.TIMEOUT, reason), spent=True)
+    except Crashed as crash:
+        return Done(Result(Status.CRASHED, str(crash)), spent=True)
+    except Refused as refusal:
+        return Done(Result(Status.ERROR, str(refusal)), spent=True)
+    return done
+
+
+def _seat(task: Task) -> Seat:
+    return task.target, task.tree
+
+
+def _group(tasks: Iterable[Task], key: Callable[[Task], Hashable]) -> list[list[Task]]:
+    groups: dict[Hashable, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(key(task), []).append(task)
+    return list(groups.values())

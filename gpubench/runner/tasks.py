@@ -1,0 +1,86 @@
+"""The unit of work of every kind of run, and the row that it becomes."""
+
+import subprocess
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from gpubench.errors import ExitCode
+from gpubench.model import Device, Result, Status, format_shape
+from gpubench.plan.sweep import PlannedCase
+from gpubench.runner.hosts import Host
+
+Row = dict[str, Any]
+
+IDENTITY = ("case", "device", "host", "device_id")  # rows that share these are rounds of one task
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device of a host."""
+
+    host: Host
+    device: Device
+    device_id: str  # the device's own, or one that tells it from a twin that has none either
+    numa_node: int | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """One case on one device in one round."""
+
+    planned: PlannedCase
+    target: Target
+    required: bool  # false where the run may do without this device
+    round: int = 1
+    tree: Path | None = None  # the worker's working directory, if not the parent's
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        """Its values of IDENTITY."""
+        target = self.target
+        return self.planned.case.key, target.device.name, target.host.name, target.device_id
+
+
+def make_row(task: Task, result: Result, started: datetime) -> Row:
+    planned, case, device = task.planned, task.planned.case, task.target.device
+    return {
+        **dict(zip(IDENTITY, task.identity, strict=True)),
+        **asdict(result),
+        **asdict(planned.limits),
+        "started": started.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "round": task.round,
+        "op": case.op,
+        "family": planned.family,
+        "backend": case.backend,
+        "api": device.api,
+        "impl": case.impl,
+        "dtype": case.dtype,
+        "shape": format_shape(case.shape),
+        "size_bytes": planned.size_bytes,
+        "params": "/".join(case.settings),
+        "device_type": device.device_type,
+        "driver": device.driver,
+        "numa_node": task.target.numa_node,
+        "seed": planned.seed,
+        "budget_s": planned.budget_s,
+    }
+
+
+def exit_code(statuses: Collection[str], *, incomplete: bool) -> ExitCode:
+    if Status.WRONG in statuses:
+        return ExitCode.WRONG
+    all_right = Status.OK in statuses and set(statuses) <= {Status.OK, Status.SKIPPED}
+    return ExitCode.OK if all_right and not incomplete else ExitCode.INCOMPLETE
+
+
+def git_commit(tree: Path | None) -> str:
+    """What is checked out there; empty outside a repository."""
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    try:
+        git = subprocess.run(command, cwd=tree, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return git.stdout.strip()
