@@ -83,7 +83,7 @@ def _write(path: Path, rows: Iterable[Row]) -> Path:
     return path
 
 
-def _measure(output: Path, *args: object) -> tuple[int, float, int]:
+def _measure(output: Path, *args: object) -> tuple[int | None, float, int]:
     """The command's exit code, seconds and peak bytes."""
     start, peak = time.perf_counter(), 0
     with output.open("wb") as file:

@@ -49,7 +49,8 @@ SITUATIONS = [
 def draw(situation: Situation, gates: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The baseline's times, and all that the candidate's could come to, by gate, case and round."""
     random = np.random.default_rng(seed)
-    noise = np.exp(random.uniform(*np.log(situation.noise), (gates, situation.cases, 1)))
+    least, most = np.log(situation.noise)
+    noise = np.exp(random.uniform(least, most, (gates, situation.cases, 1)))
     if situation.slowed_noise is not None:
         noise[:, 0] = situation.slowed_noise
     rounds = GATING_ROUNDS + most_rounds(GATING_ROUNDS)

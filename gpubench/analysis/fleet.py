@@ -172,7 +172,8 @@ def _devices(cases: pd.DataFrame, profile: pd.DataFrame) -> pd.DataFrame:
     )
     devices["reason"] = np.where(unjudged, _UNJUDGED, "")
     # The CPU rows of a GPU node are there for scale, and are no reason to hold it back.
-    devices = devices[~(unjudged & flags["cpu"] & (not flags["cpu"].all()))].reset_index()
+    beside_gpus = flags["cpu"] & devices["host"].isin(devices.loc[~flags["cpu"], "host"])
+    devices = devices[~(unjudged & beside_gpus)].reset_index()
     devices["differences"] = pd.Series(_differences(devices, profile), dtype=object)
     rank = devices["verdict"].map({health: rank for rank, health in enumerate(Health)})
     return devices.iloc[np.argsort(rank.to_numpy(), kind="stable")].reset_index(drop=True)

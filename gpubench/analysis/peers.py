@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gpubench.analysis.change import ENOUGH_ROUNDS, ROUNDING, Verdict, critical_t
+from gpubench.analysis.change import (
+    ENOUGH_ROUNDS,
+    ERRATIC_THRESHOLD,
+    ROUNDING,
+    Floats,
+    Verdict,
+    critical_t,
+)
 from gpubench.analysis.tally import Tally, is_erratic
 
 ENOUGH_PEERS = 3  # with two, nothing says which is the odd one
@@ -14,6 +21,7 @@ _FALSE_ALARMS = 0.001
 _MAD_TO_SIGMA = 1.4826
 _MAD_EFFICIENCY = 0.37  # a MAD knows as much of the spread as a deviation of this share of the data
 _ENOUGH_CASES = 5
+_FEW_PEERS = 16
 
 
 def against_peers(cases: pd.DataFrame, measured: Tally) -> pd.DataFrame:
@@ -29,10 +37,12 @@ def against_peers(cases: pd.DataFrame, measured: Tally) -> pd.DataFrame:
     alike = [cases["device"], pd.Series(is_erratic(cases), cases.index)]
     repeat = _round_noise(cases, measured).groupby(peers).transform("median")
     spread = np.fmax(np.fmax(own, own.groupby(alike).transform("median")), repeat)
-    free = 1 - 1 / peers.groupby(peers).transform("size")
-    pooled = _MAD_EFFICIENCY * free.groupby(alike).transform("sum")
-    degrees = np.maximum(pooled, peers.groupby(peers).transform("size") - 1)
-    return _verdicts(shift, spread, degrees, cases["threshold"]).assign(peers_s=usual)
+    count = peers.groupby(peers).transform("size")
+    pooled = _MAD_EFFICIENCY * (1 - 1 / count).groupby(alike).transform("sum")
+    margin = _margin(spread, np.maximum(pooled, count - 1))
+    # One node cannot show its spread well, but no healthy case is as far out as a halved link.
+    margin = np.where(count <= _FEW_PEERS, np.minimum(margin, np.log1p(ERRATIC_THRESHOLD)), margin)
+    return _verdicts(shift, margin, cases["threshold"]).assign(peers_s=usual)
 
 
 def overall(judged: pd.DataFrame) -> pd.DataFrame:
@@ -44,8 +54,8 @@ def overall(judged: pd.DataFrame) -> pd.DataFrame:
     count = cards.groupby("device")["device"].transform("size")
     cards, count = cards[count >= ENOUGH_PEERS], count[count >= ENOUGH_PEERS]
     shift = pd.Series(np.log1p(cards.pop("change")))
-    spread = _spread(shift, cards["device"])
-    return cards.join(_verdicts(shift, spread, count - 1, cards["threshold"])).assign(case=OVERALL)
+    margin = _margin(_spread(shift, cards["device"]), count - 1)
+    return cards.join(_verdicts(shift, margin, cards["threshold"])).assign(case=OVERALL)
 
 
 def _spread(shift: pd.Series, peers: pd.Series) -> pd.Series:
@@ -62,15 +72,19 @@ def _round_noise(cases: pd.DataFrame, measured: Tally) -> pd.Series:
     return pd.Series(1.25 * error, cases.index).where(count >= ENOUGH_ROUNDS)
 
 
-def _verdicts(
-    shift: pd.Series, spread: ArrayLike, degrees: ArrayLike, threshold: pd.Series
-) -> pd.DataFrame:
+def _margin(spread: ArrayLike, degrees: ArrayLike) -> Floats:
+    """The shift that chance gives none of these figures, allowing for how many they are."""
     distinct, index = np.unique(np.asarray(degrees, float), return_inverse=True)
-    critical = critical_t(distinct, _FALSE_ALARMS / max(len(shift), 1))[index]
+    return critical_t(distinct, _FALSE_ALARMS / max(len(index), 1))[index] * np.asarray(
+        spread, float
+    )
+
+
+def _verdicts(shift: pd.Series, margin: Floats, threshold: pd.Series) -> pd.DataFrame:
     change = np.expm1(shift)
     beyond = change > threshold + ROUNDING
     verdict = np.select(
-        [beyond & (shift > critical * np.asarray(spread)), beyond],
+        [beyond & (shift > margin), beyond],
         [Verdict.SLOWER, Verdict.UNCLEAR],
         Verdict.SAME,
     )

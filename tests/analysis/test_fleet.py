@@ -43,6 +43,11 @@ def test_a_single_node_shows_its_slow_card_and_not_its_noisy_transfers(cards):
     assert (named(fleet), fleet.exit_code) == ({"n1-0": "slow"}, 1)
 
 
+def test_a_halved_link_shows_among_three_cards_with_noisy_transfers():
+    assert named(assess(node([2, 1.08, 0.95], case=UPLOAD))) == {"n1-0": "slow"}
+    assert named(assess(node([1.2, 1.08, 0.95], case=UPLOAD))) == {}
+
+
 def test_a_few_bad_devices_do_not_shift_the_standard():
     assert set(named(assess(node([2, 2, 2, 1, 1, 1, 1, 1])))) == {"n1-0", "n1-1", "n1-2"}
 
@@ -81,6 +86,11 @@ def test_a_card_seen_through_two_apis_is_one_device_and_the_hosts_cpu_is_none():
     fleet = assess(rows, expect_gpus=3)
     assert (len(fleet.devices), fleet.exit_code) == (3, 0)
     assert assess(rows, expect_gpus=4).problems == ["n1 has results for 3 of 4 expected GPUs."]
+
+
+def test_a_host_with_only_its_cpu_left_is_not_passed_over():
+    rows = node([1] * 3) + rounds(COPY, host="n2", device="Xeon", device_type="cpu")
+    assert named(assess(rows)) == {"": "incomplete"}
 
 
 def test_an_expected_host_must_be_there_by_its_long_or_short_name():

@@ -32,14 +32,15 @@ def print_fleet(fleet: Fleet, console: Console) -> None:
     print_list(console, "Incomplete", fleet.problems)
 
     findings = _by_card(fleet.findings.to_dict("records"))
-    devices = fleet.devices.to_dict("records")
+    mixed = fleet.devices["device"].nunique() > 1
     passes = []
-    for card, device in enumerate(devices):
+    for card, device in enumerate(fleet.devices.to_dict("records")):
+        device["title"] = _title(device, mixed)
         if device["verdict"] == Health.PASS:
             passes.append((device, findings[card]))
         else:
             details = [device["reason"], *_case_lines(findings[card]), _unlike(device)]
-            print_entry(console, device["verdict"], _title(device), details)
+            print_entry(console, device["verdict"], device["title"], details)
     _print_passes(console, passes)
 
 
@@ -66,30 +67,30 @@ def _by_card(rows: Iterable[wording.Row]) -> dict[int, list[wording.Row]]:
 
 
 def _print_passes(console: Console, passes: list[tuple[wording.Row, list[wording.Row]]]) -> None:
-    lines = [
-        f"{_title(device)}: "
-        + ("floors met" if math.isnan(device["change"]) else f"{wording.signed(device['change'])}")
-        for device, _ in passes
-    ]
     if len(passes) <= _PASSES_SHOWN:
+        lines = [f"{device['title']}: {_standing(device)}" for device, _ in passes]
         print_list(console, "Pass, with the median case's time against its peers", lines)
     else:
         print_paragraphs(console, [f"{len(passes):,} devices pass; --format json lists them."])
     unlike = [
-        f"{_title(device)}: {_unlike(device)}" for device, _ in passes if device["differences"]
+        f"{device['title']}: {_unlike(device)}" for device, _ in passes if device["differences"]
     ]
     print_list(console, "Pass, but set up unlike their peers", wording.first_few(unlike))
     near = sorted(
         ((row, device) for device, rows in passes for row in rows), key=lambda at: -at[0]["change"]
     )
-    lines = [f"{_title(device)}: {_case_line(row)}" for row, device in near]
+    lines = [f"{device['title']}: {_case_line(row)}" for row, device in near]
     title = "Pass, though beyond the threshold: within the spread of their peers"
     print_list(console, title, wording.first_few(lines))
 
 
-def _title(device: wording.Row) -> str:
+def _title(device: wording.Row, mixed_models: bool) -> str:
     name = wording.card_name(device["device"], device["host"], device["device_id"])
-    return f"{name} ({device['device']})" if device["device_id"] else name
+    return f"{name} ({device['device']})" if mixed_models and device["device_id"] else name
+
+
+def _standing(device: wording.Row) -> str:
+    return "floors met" if math.isnan(device["change"]) else wording.signed(device["change"])
 
 
 def _case_lines(rows: list[wording.Row]) -> list[str]:
