@@ -9,6 +9,7 @@ from gpubench.plan.checks import check_op_names
 from gpubench.plan.document import Node, Word
 from gpubench.plan.expand import OpSweep, expand
 from gpubench.plan.names import listed
+from gpubench.plan.quantities import LARGEST
 from gpubench.plan.shapes import operand_bytes, shape_for
 from gpubench.plan.sizes import sizes_of
 
@@ -70,6 +71,6 @@ def _most_inputs(op: OpInfo) -> int:
 def _ladder(largest: int) -> list[str]:
     """The same rungs for every op, so that ops share their transfers."""
     rungs = [_SMALLEST, _FIRST_RUNG]
-    while rungs[-1] < largest:
+    while rungs[-1] < min(largest, LARGEST):
         rungs.append(rungs[-1] * (2 if 2 * rungs[-1] >= largest else 4))
     return [str(rung) for rung in rungs]

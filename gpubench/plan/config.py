@@ -96,7 +96,9 @@ _BACKENDS = _many(
     names.BACKEND_NAMES,
     names.backend_name,
 )
-_DEVICES = _many("devices: all", "best, all, an index, a UUID or part of a name.")
+_DEVICES = _many(
+    "devices: all", "best, all, an index, a UUID or part of a name.", parse=names.device_selector
+)
 _IMPLS = _many("impls: [kernel, library]", "kernel, library, or the names of your own.")
 _DTYPES = _many("dtypes: [float32]", "Element types.", ITEM_BYTES, names.dtype_name)
 _ROUNDS = _one(

@@ -12,9 +12,9 @@ from typing import TypeVar
 from gpubench.errors import InputError
 from gpubench.plan.names import quoted
 
-MAX_VALUES = 200_000
+MAX_VALUES = 100_000
 MAX_DEPTH = 20
-TOO_MANY_VALUES = f"The config holds over {MAX_VALUES:,} values, aliases expanded. Split it."
+TOO_MANY_VALUES = f"The config holds over {MAX_VALUES:,} values, aliases expanded. Use ranges."
 TOO_DEEP = f"Lists and mappings nest over {MAX_DEPTH} deep here. Check the brackets and indents."
 
 T = TypeVar("T")

@@ -27,11 +27,10 @@ def load_config(source: ConfigSource) -> Loaded:
         return Loaded(Config.model_validate(from_python(source)), Path.cwd())
     path = Path(os.path.expanduser(source))  # noqa: PTH111, as Path's raises on an unknown user
     # A folder of results may well have a preset's name.
-    if isinstance(source, str) and fold(source) in presets.NAMES and not path.is_file():
-        name = fold(source)
+    if (name := fold(str(source))) in presets.NAMES and not path.is_file():
         node = parse_yaml(presets.text(name), f"preset {name}")
         return Loaded(Config.model_validate(node), Path.cwd(), name)
-    if not os.path.lexists(path):
+    if source == "" or not os.path.lexists(path):
         raise InputError(f"No config file or preset is named {quoted(str(source))}. {_hint(path)}")
     if path.suffix.lower() in (".py", ".csv"):
         raise InputError(

@@ -58,11 +58,7 @@ def _inferred_op(case: Case) -> OpInfo:
 class Matcher:
     def __init__(self, match: Match) -> None:
         self.match = match
-        self._ops = {
-            name
-            for word in match.ops
-            for name in (_op_name(word), OP_ALIASES.get(fold(word.text), _op_name(word)))
-        }
+        self._ops = {name for word in match.ops for name in _op_spellings(word)}
         self._backends = {API_BACKENDS.get(word.text, word.text) for word in match.backends}
         self._impls = {fold(word.text) for word in match.impls}
         self._dtypes = {word.text for word in match.dtypes}
@@ -116,8 +112,9 @@ class Matcher:
         return self._sizes[key]
 
 
-def _op_name(word: Word) -> str:
-    return fold(word.text.rpartition(":")[2])
+def _op_spellings(word: Word) -> tuple[str, str]:
+    name = fold(word.text.rpartition(".py:")[2])
+    return name, OP_ALIASES.get(name, name)
 
 
 def _fits(text: str, pattern: str) -> bool:

@@ -1,6 +1,7 @@
 """The other spellings of a name, and the nearest one to a name that is wrong."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 from gpubench.errors import InputError
@@ -38,7 +39,7 @@ _LONGEST_LIST = 30
 
 def fold(name: str) -> str:
     """The spelling by which names are compared."""
-    return name.strip().lower().replace("-", "_").replace(" ", "_")
+    return unicodedata.normalize("NFKC", name).strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def quoted(text: str) -> str:
@@ -77,6 +78,12 @@ def choose(
 
 def backend_name(text: str) -> str:
     return choose(text, "backend", BACKEND_NAMES, BACKEND_ALIASES)
+
+
+def device_selector(text: str) -> str:
+    """Anything but the two keywords is left as typed, to be looked for among the devices."""
+    keyword = fold(text).removesuffix(".")
+    return {"all": "all", "best": "best", AUTO: "best"}.get(keyword, text)
 
 
 def dtype_name(text: str) -> str:

@@ -31,6 +31,8 @@ MAX_BYTES = 2**20
 _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
 _TAB_INDENT = re.compile(r"^ *\t[ \t]*+[^\s#]", re.MULTILINE)
 _SPACES = str.maketrans(dict.fromkeys("\t\u00a0\u2009\u202f", " ") | {"\ufeff": "", "\u200b": ""})
+_COMMENT = re.compile(r"#.*")
+_SEPARATOR = re.compile(r",|[-:] ")
 _NULLS = ("~", "null", "Null", "NULL")
 
 
@@ -51,6 +53,9 @@ def parse_yaml(text: str, name: str) -> Node:
         where = _line_at(name, text, tab.start())
         raise refusal(where, "A tab indents this line. YAML takes only spaces there.")
     text = text.translate(_SPACES)
+    # Parsing this many takes seconds; counting the marks between them does not.
+    if len(_SEPARATOR.findall(_COMMENT.sub("", text))) >= MAX_VALUES:
+        raise refusal(name, TOO_MANY_VALUES)
     try:
         return _Builder(name, _events(text, name)).document()
     except MarkedYAMLError as error:
