@@ -75,7 +75,7 @@ def to_google_benchmark(frame: pd.DataFrame) -> str:
                     "label": " ".join(filter(None, [row.device, row.flags])),
                 }
             )
-    context = {
+    context: dict[str, object] = {
         "date": min(filter(None, frame["started"].unique()), default=""),
         "host_name": ", ".join(filter(None, frame["host"].unique())),
         "executable": "gpubench",

@@ -88,7 +88,7 @@ def _check_times(
     with np.errstate(all="ignore"):
         implied = columns["bytes"] / columns["gb_per_s"] / 1e9
         lost = np.abs(implied - times)
-        for index in np.flatnonzero(ok & (lost > 2 * _ROUNDING * times)):
+        for index in np.flatnonzero(ok & (lost > 2 * _ROUNDING * times)).tolist():
             if lost[index] <= last_place(sheet.cell("time_s", index)) / 2:
                 cause = f"was rounded: the row's rate gives {implied[index]:.3g}. {rounded}"
                 raise sheet.refusal(index, "time_s", cause)
@@ -105,7 +105,8 @@ def _warn_of_fixed_decimals(
         return
     cells = [cell.strip() for cell in sheet.distinct("time_s")]
     fixed = [cell for cell in cells if re.fullmatch(r"\d+[.,]\d+", cell)]
-    if {last_place(cell) for cell in fixed} == {place} and any(c.endswith("0") for c in fixed):
+    padded = any(re.search(r"\d0$", cell) for cell in fixed)
+    if padded and {last_place(cell) for cell in fixed} == {place}:
         warn(
             f"{sheet.place(shortest)}, column time_s: times have a fixed number of decimals, so "
             f"this one is known only to ±{error:.0%}. Write them as in 1.25e-06."

@@ -56,7 +56,7 @@ class Sheet:
         if column not in self:
             return np.full(self.length, convert(""), dtype)
         codes, distinct = self._texts[column]
-        values = np.empty(len(distinct), dtype)
+        values: NDArray[Any] = np.empty(len(distinct), dtype)
         for code, cell in enumerate(distinct):
             try:
                 values[code] = convert(cell)
@@ -114,6 +114,7 @@ class Sheet:
     def _read(self, as_numbers: Collection[str]) -> None:
         numbers = {position for name, position in self._positions.items() if name in as_numbers}
         used = list(self._positions.values())
+        empty: dict[Any, list[str]] = {position: ["", "nan"] for position in numbers}
         try:
             table = pd.read_csv(
                 io.BytesIO(b"".join(block.text.getvalue() for block in self.blocks)),
@@ -123,7 +124,7 @@ class Sheet:
                 usecols=used,
                 index_col=False,
                 dtype={position: float if position in numbers else object for position in used},
-                na_values={position: ["", "nan"] for position in numbers},
+                na_values=empty,
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,

@@ -11,7 +11,7 @@ from gpubench.analysis.summary import CARD
 from gpubench.model import Status
 from gpubench.render.phrases import byte_rate, flop_rate
 from gpubench.render.tables import figures
-from gpubench.render.tables.devices import card_name
+from gpubench.render.tables.devices import card_name, twin_models
 from gpubench.render.tables.layout import (
     counted,
     label,
@@ -26,11 +26,11 @@ _MOST_CARDS = 16  # of one model
 def print_bests(cases: pd.DataFrame, console: Console) -> None:
     """A few lines a card, with the case behind each figure."""
     bests = best_rates(cases).sort_values("device_type", ascending=False, kind="stable")
-    models = cases.drop_duplicates(CARD)["device"].value_counts()
+    twins = twin_models(cases)
     rows = [_best_row(best) for best in bests.itertuples()]
     for _, of_card in bests.reset_index().groupby(CARD, sort=False):
         first: Any = next(of_card.itertuples())
-        name = f"{first.device} {card_name(first) * (int(models[first.device]) > 1)}".strip()
+        name = f"{first.device} {card_name(first) * (first.device in twins)}".strip()
         kind = " (CPU)" if first.device_type == "cpu" else ""
         print_heading(f"Best of {name}{kind}", console)
         print_columns([rows[index] for index in of_card.index], console, right={1, 3}, like=rows)

@@ -25,7 +25,7 @@ def with_tags(cases: pd.DataFrame) -> pd.DataFrame:
     tags = []
     for path, api_count in zip(paths.itertuples(), apis, strict=True):
         words = [(path.api if api_count > 1 else "") or path.backend or "device"]
-        if cards[path.backend] > 1:
+        if cards[str(path.backend)] > 1:
             card = tuple(getattr(path, column) for column in CARD)
             words.append(letters.setdefault(card, _letters(len(letters))))
         if path.device_type == "cpu" and path.backend != "cpu":
@@ -62,12 +62,18 @@ def print_devices(cases: pd.DataFrame, console: Console) -> None:
     known = cases[cases["device"] != ""]
     # A skipped row lacks what the worker learns by running.
     paths = known.sort_values(["tag_order", "time_s"]).drop_duplicates("tag_order")
-    models = paths.drop_duplicates(CARD)["device"].value_counts()
+    twins = twin_models(paths)
     rows = [
-        [label(path.tag, "cyan"), label(path.device) + _details(path, models[path.device] > 1)]
+        [label(path.tag, "cyan"), label(path.device) + _details(path, path.device in twins)]
         for path in paths.itertuples()
     ]
     print_columns(rows, console)
+
+
+def twin_models(cases: pd.DataFrame) -> set[str]:
+    """The models of which there are several cards."""
+    models = cases.drop_duplicates(CARD)["device"]
+    return set(models[models.duplicated()])
 
 
 def card_name(case: Any) -> str:

@@ -43,7 +43,7 @@ def _names(cases: pd.DataFrame) -> list[str]:
     cards = cases[cases["device"] != ""].drop_duplicates(["backend", *CARD])["backend"]
     shared = set(cards[cards.duplicated()])
     return [
-        f"{case.case} on {card_name(case) or case.device}"
+        f"{case.case!s} on {card_name(case) or case.device!s}"
         if case.backend in shared and (case.device or case.host)
         else str(case.case)
         for case in cases.itertuples()
