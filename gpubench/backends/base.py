@@ -1,5 +1,6 @@
 """What a backend does: allocate, copy, compile, launch and time. It knows no op."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ from gpubench.model import Device, Flag, Scalar, Shape
 Array = NDArray[Any]
 # One launch with its arguments bound. Only the backend that made it looks inside.
 Call = Any
+
+POISON = 0xFF  # as bytes of any float, a NaN
+ALIGNMENT = 256  # of every array; an allocation is padded to it
 
 
 class CompileError(GpubenchError):
@@ -34,6 +38,9 @@ class Limits:
     shared_bytes: int = 16384  # local memory for one group
     native_halves: frozenset[str] = frozenset()  # 16-bit dtypes with arithmetic of their own
     shares_host_memory: bool = False
+    max_binding_bytes: int | None = None  # where a kernel sees less of a buffer than there is
+    alignment: int = ALIGNMENT  # of a span that a kernel is given
+    batch_calls: int = 256  # how many launches are worth queueing for one sample
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class Batch:
 
     run: Callable[[], Reading]
     flags: tuple[Flag, ...] = ()
+    replayed: bool = False  # a recording of the calls runs, in place of the calls themselves
 
 
 class Backend(Protocol):
@@ -125,7 +133,26 @@ class KernelBackend(Backend, Protocol):
 class ArrayBackend(Backend, Protocol):
     """Runs Python callables. Its calls are functions without arguments."""
 
+    def import_library(self, library: str) -> None:
+        """Import `torch`, or the backend's own library, and point it at this device."""
+
     def view(self, span: Span, shape: Shape, dtype: np.dtype[Any], library: str) -> Any:
         """The span as an array of the backend's own library, or of `torch`."""
 
     def to_host(self, array: Any) -> Array: ...
+
+
+def host_batch(backend: Backend, calls: Sequence[Call], *flags: Flag) -> Batch:
+    """A batch timed by the host's clock alone, from the first launch to the end of the wait."""
+
+    def run() -> Reading:
+        start = time.perf_counter()
+        backend.run(calls)
+        backend.wait()
+        return Reading(time.perf_counter() - start)
+
+    return Batch(run, flags)
+
+
+def padded(nbytes: int, multiple: int = ALIGNMENT) -> int:
+    return -(-nbytes // multiple) * multiple

@@ -1,11 +1,16 @@
 """The ways in which an op is carried out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gpubench.backends.base import Array
 from gpubench.model import Scalar, Shape
+
+PRELUDE = Path(__file__).with_name("prelude.h")
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,43 @@ class Launch:
     entry: str | None = None
     args: Sequence[str | Scratch | np.generic] | None = None
     defines: Mapping[str, Scalar] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Work on the backend itself, ready to be timed by the host's clock."""
+
+    run: Callable[[], None]  # `count` operations, each waited for
+    count: int
+    poison: Callable[[], None]
+    result: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Impl:
+    backend: str
+    name: str
+    dtypes: tuple[str, ...]
+    params: Mapping[str, tuple[Scalar, ...]]
+
+
+@dataclass(frozen=True)
+class FunctionImpl(Impl):
+    function: Callable[..., Any]
+    arrays: str
+
+
+@dataclass(frozen=True)
+class KernelImpl(Impl):
+    files: tuple[Path, ...]
+    entry: str
+    launch: Callable[..., Launch | Sequence[Launch]] | None
+
+
+@dataclass(frozen=True)
+class RoutineImpl(Impl):
+    start: Callable[..., Routine]
+
+
+def groups_for(items: int, per_group: int) -> int:
+    return -(-items // per_group)

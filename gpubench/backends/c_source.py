@@ -1,0 +1,30 @@
+"""Joins a program for a CUDA C or OpenCL C compiler."""
+
+import json
+
+from gpubench.backends.base import Source
+
+_TYPES = {
+    "float16": "half",
+    "bfloat16": "__nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "uint8": "unsigned char",
+    "int32": "int",
+    "uint32": "unsigned int",
+}
+
+
+def c_text(source: Source, language: str) -> str:
+    """The defines, then each file under its own name, so that errors point into it."""
+    types = _TYPES | {"int64": "long long" if language == "cuda" else "long"}
+    defines = {"DTYPE": types[source.dtype], f"DTYPE_{source.dtype.upper()}": 1, **source.defines}
+    lines = [
+        f"#define {name} {int(value) if isinstance(value, bool) else value}"
+        for name, value in defines.items()
+    ]
+    if language == "opencl" and source.dtype == "float64":
+        lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    for file, text in source.parts:
+        lines += [f"#line 1 {json.dumps(str(file), ensure_ascii=False)}", text]
+    return "\n".join(lines)

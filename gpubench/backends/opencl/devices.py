@@ -1,0 +1,74 @@
+"""Finds OpenCL devices, each once however many drivers list it."""
+
+import re
+from contextlib import suppress
+from typing import Any, Literal
+
+import pyopencl as cl
+
+from gpubench.errors import Unsupported
+from gpubench.model import Device
+
+
+def all_devices() -> list[Any]:
+    """Every device of every platform, in the order that a Device's ordinal counts."""
+    found = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def list_devices() -> list[Device]:
+    handles = all_devices()
+    newest_first = sorted(enumerate(handles), key=lambda item: _release(item[1]), reverse=True)
+    unique: dict[object, Device] = {}
+    for ordinal, handle in newest_first:
+        device = _describe(ordinal, handle)
+        # Two builds of PoCL give one processor different names.
+        twin = handle.platform.name if device.kind == "cpu" else device.pci or handle.int_ptr
+        if handle.available and handle.compiler_available:
+            unique.setdefault(twin, device)
+    if not unique:
+        raise Unsupported(
+            "No OpenCL driver is installed. Install your GPU's driver, or for the CPU, "
+            "gpubench's pocl extra or the pocl-opencl-icd package."
+        )
+    return sorted(unique.values(), key=lambda device: device.ordinal)
+
+
+def _release(handle: Any) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", handle.driver_version)[:2]]
+
+
+def _describe(ordinal: int, handle: Any) -> Device:
+    is_pocl = handle.platform.name == "Portable Computing Language"
+    return Device(
+        backend="opencl",
+        api="opencl",
+        ordinal=ordinal,
+        name=handle.name.strip(),
+        kind=_kind(handle),
+        driver=("PoCL " if is_pocl else "") + handle.driver_version.strip(),
+        pci=_pci_address(handle),
+        memory_bytes=handle.global_mem_size,
+    )
+
+
+def _kind(handle: Any) -> Literal["discrete", "integrated", "cpu"]:
+    # Mesa's software device and Oclgrind both claim to be GPUs.
+    if handle.type & cl.device_type.CPU or "llvmpipe" in handle.name:
+        return "cpu"
+    return "integrated" if handle.host_unified_memory else "discrete"
+
+
+def _pci_address(handle: Any) -> str:
+    with suppress(cl.Error):
+        if "cl_nv_device_attribute_query" in handle.extensions:
+            slot, function = divmod(handle.pci_slot_id_nv, 8)
+            return f"{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{slot:02x}.{function}"
+        if "cl_amd_device_attribute_query" in handle.extensions:
+            place = handle.topology_amd
+            return f"0000:{place.bus & 0xFF:02x}:{place.device:02x}.{place.function}"
+    return ""

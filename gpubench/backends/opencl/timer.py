@@ -1,0 +1,60 @@
+"""Times OpenCL launches by their own events, queued behind a running kernel."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from gpubench.backends.base import Call, Reading
+
+_LONGEST_HOLD_S = 0.02
+_TRIAL_STEPS = 20_000
+
+
+class Timer:
+    def __init__(self, queue: Any, *, hold: bool) -> None:
+        self._queue = queue
+        self._holds = hold
+        self._enqueue_s = 20e-6  # for one launch; each batch corrects it
+
+    def read(self, calls: Sequence[Call]) -> Reading:
+        if self._holds:
+            wanted_s = min(1.5 * self._enqueue_s * len(calls), _LONGEST_HOLD_S)
+            self._hold(int(wanted_s / self._step_s))
+        start = time.perf_counter()
+        events = [call() for call in calls]
+        self._enqueue_s = (time.perf_counter() - start) / len(calls)
+        self._queue.finish()
+        host_s = time.perf_counter() - start
+        durations = [_duration_s(event) for event in events]
+        # One clock step backwards spoils the batch, which a sum might hide.
+        return Reading(host_s, sum(durations) if min(durations) >= 0 else min(durations))
+
+    @cached_property
+    def _kernel(self) -> tuple[Any, Any]:
+        context = self._queue.context
+        program = cl.Program(context, Path(__file__).with_name("hold.cl").read_text()).build()
+        return cl.Kernel(program, "hold"), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+
+    @cached_property
+    def _step_s(self) -> float:
+        """By the host's clock, since the device's has yet to be checked."""
+        self._hold(1).wait()
+        start = time.perf_counter()
+        self._hold(_TRIAL_STEPS).wait()
+        return (time.perf_counter() - start) / _TRIAL_STEPS
+
+    def _hold(self, steps: int) -> Any:
+        kernel, state = self._kernel
+        event = kernel(self._queue, (1,), (1,), state, np.uint32(steps))
+        self._queue.flush()
+        return event
+
+
+def _duration_s(event: Any) -> float:
+    info = cl.profiling_info
+    return float(event.get_profiling_info(info.END) - event.get_profiling_info(info.START)) / 1e9

@@ -1,0 +1,63 @@
+"""Times a pass of many dispatches by the timestamps at its two ends."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from gpubench.backends.base import Reading
+from gpubench.backends.webgpu.shaders import Dispatch
+
+
+def encode_pass(device: Any, calls: Sequence[Dispatch], timestamps: Any = None) -> Any:
+    """Dispatches that write one buffer run one after another, as on a stream."""
+    encoder = device.create_command_encoder()
+    compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
+    pipeline = None
+    for call in calls:
+        if call.pipeline is not pipeline:
+            compute.set_pipeline(pipeline := call.pipeline)
+        compute.set_bind_group(0, call.bind_group)
+        compute.dispatch_workgroups(*call.groups)
+    compute.end()
+    return encoder
+
+
+class Timer:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._queries = device.create_query_set(type="timestamp", count=2)
+        usage = wgpu.BufferUsage
+        self._resolved = device.create_buffer(size=16, usage=usage.QUERY_RESOLVE | usage.COPY_SRC)
+        self._readable = device.create_buffer(size=16, usage=usage.MAP_READ | usage.COPY_DST)
+        self._tick_s = _tick_nanoseconds(device.queue) / 1e9
+
+    def read(self, calls: Sequence[Dispatch]) -> Reading:
+        writes = {
+            "query_set": self._queries,
+            "beginning_of_pass_write_index": 0,
+            "end_of_pass_write_index": 1,
+        }
+        encoder = encode_pass(self._device, calls, writes)
+        encoder.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
+        encoder.copy_buffer_to_buffer(self._resolved, 0, self._readable, 0, 16)
+        commands = encoder.finish()
+        start = time.perf_counter()
+        self._device.queue.submit([commands])
+        self._readable.map_sync(wgpu.MapMode.READ)
+        host_s = time.perf_counter() - start
+        first, last = np.frombuffer(self._readable.read_mapped(), np.uint64).tolist()
+        self._readable.unmap()
+        return Reading(host_s, (last - first) * self._tick_s)
+
+
+def _tick_nanoseconds(queue: Any) -> float:
+    """wgpu-py has no public call for this. A wrong guess fails the check against the host."""
+    try:
+        from wgpu.backends.wgpu_native._ffi import lib
+
+        return float(lib.wgpuQueueGetTimestampPeriod(queue._internal))
+    except (ImportError, AttributeError):
+        return 1.0

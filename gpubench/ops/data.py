@@ -1,0 +1,76 @@
+"""Seeded input data, drawn once and shared between cases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpubench.backends.base import Array
+from gpubench.ops.chunks import CHUNK, chunks, in_parallel
+from gpubench.ops.dtypes import DType, is_float
+
+# Fills a chunk of so many elements. The values must be exact in, or rounded to, the dtype.
+Distribution = Callable[[np.random.Generator, int, DType], Array]
+
+_KEPT_BYTES = 512 << 20  # beyond what the current case uses
+
+
+def uniform(rng: np.random.Generator, count: int, dtype: DType) -> Array:
+    if not is_float(dtype):
+        return integers(rng, count, dtype)
+    # float64 data needs all its bits, or a kernel that computes in float32 would pass.
+    values = rng.random(count) if dtype == np.float64 else rng.random(count, np.float32)
+    values *= 2
+    values -= 1
+    return values
+
+
+def integers(rng: np.random.Generator, count: int, dtype: DType) -> Array:
+    return rng.integers(0, 2 if dtype == np.bool_ else 10, count, dtype=np.uint8)
+
+
+DISTRIBUTIONS: dict[str, Distribution] = {"uniform": uniform, "integers": integers}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An endless sequence of values. A smaller case takes a prefix of a larger one's."""
+
+    distribution: Distribution
+    dtype: DType
+    seed: int
+    index: int  # which of an op's inputs
+
+    def draw(self, count: int) -> Array:
+        values = np.empty(count, self.dtype)
+
+        def fill(part: slice) -> None:
+            rng = np.random.default_rng([self.seed, self.index, part.start])
+            drawn = self.distribution(rng, CHUNK, self.dtype)
+            values[part] = drawn[: part.stop - part.start]
+
+        in_parallel(fill, chunks(count))
+        values.flags.writeable = False
+        return values
+
+
+class DataCache:
+    def __init__(self) -> None:
+        self._drawn: dict[Stream, Array] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in self._drawn.values())
+
+    def take(self, wanted: dict[Stream, int]) -> list[Array]:
+        """So many values of each stream. Streams that have gone longest unused make room."""
+        kept = {stream: self._drawn.pop(stream, np.empty(0)) for stream in wanted}
+        kept = {stream: values for stream, values in kept.items() if values.size >= wanted[stream]}
+        while self.nbytes > _KEPT_BYTES:
+            del self._drawn[next(iter(self._drawn))]
+        for stream, count in wanted.items():
+            self._drawn[stream] = kept[stream] if stream in kept else stream.draw(count)
+        return [self._drawn[stream][:count] for stream, count in wanted.items()]
+
+    def clear(self) -> None:
+        self._drawn.clear()

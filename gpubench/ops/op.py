@@ -1,0 +1,185 @@
+"""The `gpubench.op` type, of which built-in and users' ops alike are made."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from gpubench.errors import InputError
+from gpubench.model import (
+    CACHE,
+    DATA,
+    FLOAT_DTYPES,
+    SEED,
+    ImplInfo,
+    OpInfo,
+    Param,
+    Scalar,
+    SizeKind,
+)
+from gpubench.ops.declaring import (
+    OFFERED,
+    check_backend,
+    check_dtypes,
+    check_params,
+    read_signature,
+    sides_taken,
+)
+from gpubench.ops.impls import PRELUDE, FunctionImpl, Impl, KernelImpl, Launch, RoutineImpl
+from gpubench.ops.traits import Traits
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Callback = Callable[..., Any]
+
+_SIZES_BY_KIND = {
+    SizeKind.SIDE: ("256", "4096"),
+    SizeKind.PRODUCT: ("256", "1024"),
+    SizeKind.ELEMENTS: ("1MB", "64MB"),
+}
+
+
+@dataclass(eq=False)
+class Op:
+    """What is computed: a NumPy reference, byte and FLOP counts, and its implementations."""
+
+    reference: Callback
+    shapes: Callback | None = None
+    types: Mapping[str, Any] | Callback | None = None
+    inout: str | Sequence[str] | Callback = ()
+    tolerance: float | Mapping[str, float] | Callback | None = None
+    bytes: int | Callback | None = None
+    flops: int | Callback | None = None
+    data: Callback | None = None
+    traits: Traits = field(default_factory=Traits)
+    impls: dict[tuple[str, str], Impl] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.name: str = self.reference.__name__
+        self.inputs, self.optional_inputs, scalars = read_signature(self.reference)
+        described = {param.name: param for param in self.traits.params}
+        self.scalars = tuple(described.get(param.name, param) for param in scalars)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.reference(*args, **kwargs)
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        shared = self.traits.settings
+        if shared is None:
+            shared = (CACHE, SEED) if self.data else (CACHE, DATA, SEED)
+        return self.scalars + shared
+
+    def on(
+        self,
+        backend: str,
+        *,
+        name: str = "library",
+        arrays: str | None = None,
+        dtypes: Iterable[str] = FLOAT_DTYPES,
+        params: Mapping[str, Iterable[Scalar]] | None = None,
+    ) -> Callable[[Function], Function]:
+        """Add a Python callable that takes the inputs, and fills the outputs or returns them."""
+        backend = check_backend(backend)
+        native = {"cpu": "numpy", "cuda": "cupy"}.get(backend)
+        if native is None:
+            raise InputError(
+                f"A callable runs on cpu or cuda. For {backend}, give a source file: "
+                f'{self.name}.kernel("{backend}", "FILE").'
+            )
+        if arrays not in (None, native, "torch"):
+            raise InputError(f'On {backend}, arrays= is "{native}" or "torch", not {arrays!r}.')
+        shared = (backend, name, check_dtypes(dtypes), check_params(params, self.params))
+
+        def add(function: Function) -> Function:
+            self.add(FunctionImpl(*shared, function, arrays or native))
+            return function
+
+        return add
+
+    def kernel(
+        self,
+        backend: str,
+        file: str | Path,
+        *,
+        name: str = "kernel",
+        entry: str | None = None,
+        dtypes: Iterable[str] = ("float32",),
+        params: Mapping[str, Iterable[Scalar]] | None = None,
+        launch: Callable[..., Launch | Sequence[Launch]] | None = None,
+    ) -> None:
+        """Add a CUDA C, OpenCL C or WGSL file, whose path is relative to the calling file."""
+        backend = check_backend(backend)
+        if backend == "cpu":
+            raise InputError(f'cpu runs no source files. Use @{self.name}.on("cpu").')
+        caller = Path(sys._getframe(1).f_globals.get("__file__", "."))
+        path = (caller.parent / file).resolve()
+        if not path.is_file():
+            raise InputError(
+                f"There is no kernel file {path}. Paths are relative to the op's file."
+            )
+        files = (PRELUDE, path) if self.traits.builtin and backend != "webgpu" else (path,)
+        shared = (backend, name, check_dtypes(dtypes), check_params(params, self.params))
+        self.add(KernelImpl(*shared, files, entry or self.name, launch))
+
+    def add(self, impl: Impl) -> None:
+        if not impl.name or any(mark in impl.name for mark in "/,"):
+            raise InputError(f"An impl cannot be named {impl.name!r}: leave out '/' and ','.")
+        if (impl.backend, impl.name) in self.impls:
+            raise InputError(
+                f"{self.name} has two {impl.backend} impls named {impl.name!r}. "
+                "Tell them apart with name=."
+            )
+        self.impls[impl.backend, impl.name] = impl
+
+    def describe(self) -> OpInfo:
+        traits = self.traits
+        names = {*OFFERED, *(param.name for param in self.params)}
+        rank = sides_taken(self.shapes, names) if self.shapes else None
+        by_rank = {2: SizeKind.SIDE, 3: SizeKind.PRODUCT}.get(rank or 0, SizeKind.ELEMENTS)
+        kind = traits.size_kind or by_rank
+        ranks = (rank,) if rank and rank > 3 else ()
+        usual_sizes = ("x".join(["16"] * ranks[0]),) if ranks else _SIZES_BY_KIND.get(kind, ())
+        return OpInfo(
+            name=self.name,
+            family=traits.family or self.name,
+            summary=(inspect.getdoc(self.reference) or "").partition("\n")[0],
+            size_kind=kind,
+            default_sizes=traits.sizes or usual_sizes,
+            params=self.params,
+            impls=tuple(
+                ImplInfo(impl.backend, impl.name, self._is_default(impl), dict(impl.params))
+                for impl in self.impls.values()
+            ),
+            ranks=ranks,
+            fixed_dtype=traits.fixed_dtype,
+            fixed_impl=any(isinstance(impl, RoutineImpl) for impl in self.impls.values()),
+        )
+
+    def _is_default(self, impl: Impl) -> bool:
+        preferred = "library" if impl.backend in self.traits.library_first else "kernel"
+        return not self.traits.builtin or impl.name == preferred
+
+
+@overload
+def op(reference: Callback, /) -> Op: ...
+@overload
+def op(
+    *,
+    shapes: Callback | None = ...,
+    types: Mapping[str, Any] | Callback | None = ...,
+    inout: str | Sequence[str] | Callback = ...,
+    tolerance: float | Mapping[str, float] | Callback | None = ...,
+    bytes: int | Callback | None = ...,
+    flops: int | Callback | None = ...,
+    data: Callback | None = ...,
+    traits: Traits = ...,
+) -> Callable[[Callback], Op]: ...
+def op(reference: Callback | None = None, /, **options: Any) -> Op | Callable[[Callback], Op]:
+    """Make an op of a NumPy reference, whose parameters are the inputs and scalars."""
+    if reference is not None:
+        return Op(reference, **options)
+    return lambda function: Op(function, **options)

@@ -1,0 +1,159 @@
+"""An op at one shape, dtype and choice of settings: its arrays, counts and data."""
+
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpubench.backends.base import Array
+from gpubench.errors import InputError
+from gpubench.model import DATA, SEED, Scalar, Shape
+from gpubench.ops.data import DISTRIBUTIONS, DataCache, Distribution, Stream
+from gpubench.ops.declaring import ask
+from gpubench.ops.dtypes import DType, storage
+from gpubench.ops.op import Op
+
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    shape: Shape
+    dtype: DType
+    read: bool
+    written: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Problem:
+    def __init__(self, op: Op, shape: Shape, dtype: str, settings: Mapping[str, Scalar]) -> None:
+        self.op, self.shape, self.dtype = op, shape, dtype
+        self.settings = {param.name: param.default for param in op.params} | dict(settings)
+
+    def ask(self, option: Any, **extra: Any) -> Any:
+        """The value of an option that may be a callback."""
+        if not callable(option):
+            return option
+        usual = {"dtype": self.dtype, "itemsize": storage(self.dtype).itemsize, "problem": self}
+        return ask(option, self.shape, usual | self.settings | extra)
+
+    @property
+    def scalars(self) -> dict[str, Scalar]:
+        return {param.name: self.settings[param.name] for param in self.op.scalars}
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        """The inputs in the reference's order, then the outputs."""
+        op = self.op
+        named = self.ask(op.inout)
+        inout = (named,) if isinstance(named, str) else tuple(named)
+        inputs = op.inputs + tuple(name for name in op.optional_inputs if name in inout)
+        usual = dict.fromkeys(inputs if inout else (*inputs, "out"), self.shape)
+        shapes = usual if op.shapes is None else self.ask(op.shapes)
+        types = self.ask(op.types) or {}
+        if not isinstance(shapes, Mapping):
+            raise InputError(f"{op.name}: shapes= must return a dict from array names to shapes.")
+        outputs = tuple(name for name in shapes if name not in inputs)
+        self._check_names(inputs, inout, outputs, shapes, types)
+        return tuple(
+            Operand(
+                name,
+                self._as_shape(name, shapes[name]),
+                storage(types.get(name, self.dtype)),
+                read=name in inputs,
+                written=name in inout or name in outputs,
+            )
+            for name in inputs + outputs
+        )
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [operand for operand in self.operands if operand.read]
+
+    @property
+    def outputs(self) -> list[Operand]:
+        return [operand for operand in self.operands if operand.written]
+
+    @property
+    def bytes(self) -> int | None:
+        if self.op.bytes is None:
+            return sum(operand.nbytes for operand in self.inputs + self.outputs)
+        return int(self.ask(self.op.bytes)) or None
+
+    @property
+    def flops(self) -> int | None:
+        return int(self.ask(self.op.flops) or 0) or None
+
+    def draw(self, cache: DataCache, distribution: Distribution | None = None) -> Arrays:
+        """The inputs: the op's own data where it gives some, and seeded values for the rest."""
+        seed = int(self.settings.get(SEED.name, SEED.default))
+        own = self.ask(self.op.data, rng=np.random.default_rng(seed)) or {}
+        if not isinstance(own, Mapping) or not set(own) <= {item.name for item in self.inputs}:
+            raise InputError(f"{self.op.name}: data= must return a dict from inputs to arrays.")
+        usual = DISTRIBUTIONS[str(self.settings.get(DATA.name, DATA.default))]
+        distribution = distribution or self.op.traits.distribution or usual
+        streams = {
+            Stream(distribution, operand.dtype, seed, index): operand
+            for index, operand in enumerate(self.inputs)
+            if operand.name not in own
+        }
+        values = cache.take({stream: operand.size for stream, operand in streams.items()})
+        drawn = {
+            operand.name: array.reshape(operand.shape)
+            for operand, array in zip(streams.values(), values, strict=True)
+        }
+        return {
+            operand.name: self._own(operand, own) if operand.name in own else drawn[operand.name]
+            for operand in self.inputs
+        }
+
+    def _own(self, operand: Operand, own: Mapping[str, Any]) -> Array:
+        array = np.array(own[operand.name], dtype=operand.dtype, order="C")
+        if array.shape != operand.shape:
+            raise InputError(
+                f"{self.op.name}: data= gave {operand.name} the shape {array.shape}, "
+                f"and this case needs {operand.shape}."
+            )
+        return array
+
+    def _as_shape(self, name: str, given: Any) -> Shape:
+        try:
+            shape = tuple(map(operator.index, given if np.iterable(given) else (given,)))
+        except TypeError:
+            shape = (0,)
+        if min(shape, default=1) < 1:
+            raise InputError(
+                f"{self.op.name}: shapes= gave {name} the shape {given!r}. "
+                "Sides are whole numbers from 1."
+            )
+        return shape
+
+    def _check_names(
+        self,
+        inputs: tuple[str, ...],
+        inout: tuple[str, ...],
+        outputs: tuple[str, ...],
+        shapes: Mapping[str, Any],
+        types: Mapping[str, Any],
+    ) -> None:
+        name = self.op.name
+        if strangers := [item for item in inout if item not in inputs]:
+            raise InputError(f"{name}: inout= names {strangers[0]!r}, which is not an input.")
+        if missing := [item for item in inputs if item not in shapes]:
+            raise InputError(f"{name}: shapes= gives no shape for the input {missing[0]!r}.")
+        if strangers := [item for item in types if item not in shapes]:
+            raise InputError(f"{name}: types= names {strangers[0]!r}, which is not an array.")
+        if not inout and not outputs:
+            raise InputError(f"{name} has no output. Add 'out' to shapes=, or use inout=.")

@@ -1,0 +1,3 @@
+from gpubench.worker.server import serve
+
+serve()

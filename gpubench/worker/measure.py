@@ -1,0 +1,92 @@
+"""Times one callable in the caller's own process."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from gpubench.backends import list_devices
+from gpubench.backends.base import Batch, Call, host_batch
+from gpubench.errors import InputError
+from gpubench.model import Flag, Result
+from gpubench.ops.declaring import check_backend
+from gpubench.worker.host import with_host
+from gpubench.worker.nvml import identify
+from gpubench.worker.rates import with_rates
+from gpubench.worker.station import Station
+from gpubench.worker.timing import timed
+
+
+def measure(
+    fn: Callable[[], object],
+    backend: str = "cuda",
+    *,
+    bytes: int | None = None,
+    flops: int | None = None,
+    budget: float = 0.25,
+) -> Result:
+    """Time `fn()` on the current device, with the timer that `gpubench run` uses.
+
+    It works on its own data, so the cache is warm and the result is flagged `unchecked`.
+    """
+    backend = check_backend(backend)
+    if backend not in ("cpu", "cuda"):
+        raise InputError(
+            f"measure times callables on cpu or cuda. For {backend}, have the callable wait for "
+            'its queue and use backend="cpu", or make an op of the kernel\'s file.'
+        )
+    if not callable(fn) or not budget > 0:
+        raise InputError("measure takes a callable without arguments, and a budget in seconds.")
+    with _current_station(backend) as station:
+        first_call_s = timed(host_batch(station.backend, [fn]).run)
+        result = station.time(_Repeated(fn), budget)
+    result = replace(result, first_call_s=first_call_s, bytes=bytes, flops=flops)
+    result = replace(result, flags=(*result.flags, Flag.UNCHECKED))
+    rated = with_rates(result, station.peaks, "", over_link=False)
+    return with_host(rated, station.backend.versions)
+
+
+class _Repeated:
+    sets = 1
+    most_repeats = sys.maxsize
+
+    def __init__(self, fn: Callable[[], object]) -> None:
+        self._fn = fn
+
+    def calls(self, index: int) -> Sequence[Call]:
+        return [self._fn]
+
+    def before_batch(self) -> None:
+        """The callable's data is its own."""
+
+    def before_sampling(self, batch: Batch) -> None:
+        """There is no output to poison."""
+
+
+@contextmanager
+def _current_station(backend: str) -> Iterator[Station]:
+    """Our stream is current inside, and the caller's own again afterwards."""
+    if backend == "cpu":
+        yield _station(backend, 0)
+        return
+    list_devices(backend)  # explains a missing CuPy or driver
+    cupy: Any = sys.modules["cupy"]
+    torch: Any = sys.modules.get("torch")
+    with ExitStack() as stack:
+        stack.callback(cupy.cuda.get_current_stream().use)
+        cupy.cuda.runtime.deviceSynchronize()
+        station = _station(backend, cupy.cuda.Device().id)
+        stream = station.backend.stream  # type: ignore[attr-defined]
+        stream.use()
+        if torch is not None and torch.cuda.is_initialized():
+            stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)))
+        yield station
+
+
+@cache
+def _station(backend: str, ordinal: int) -> Station:
+    station = Station(identify(list_devices(backend))[ordinal])
+    station.warm_up()
+    return station

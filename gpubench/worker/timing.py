@@ -1,0 +1,158 @@
+"""Turns launches into a time: sizes the batches, chooses the clock, and samples."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Protocol
+
+from gpubench.backends.base import Backend, Batch, Call, Reading, host_batch
+from gpubench.model import Flag, Result, Status
+from gpubench.worker.sampling import ImpossibleClock, Samples, sample, seconds_each
+
+# Long enough that a batch's fixed cost, a few microseconds, is lost in it.
+_BATCH_S = 1e-3
+_WALL_CALLS = 11
+
+
+class Workload(Protocol):
+    """One operation on each of several sets of buffers."""
+
+    sets: int
+    most_repeats: int  # how often a batch may come back to one set
+
+    def calls(self, index: int) -> Sequence[Call]: ...
+
+    def before_batch(self) -> None:
+        """Untimed."""
+
+    def before_sampling(self, batch: Batch) -> None:
+        """Once the batches are built, of which this is the first."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What is known of a device's clock. A flag says why the host's is used in its place."""
+
+    distrusted: Flag | None = None
+    launch_s: float = 0.0  # the time of the least work
+
+
+def time_workload(backend: Backend, workload: Workload, budget_s: float, clock: Clock) -> Result:
+    timing = _Timing(backend, workload, budget_s, clock)
+    try:
+        return timing.result()
+    except ImpossibleClock:
+        # A recording that takes no time holds nothing: the work went elsewhere.
+        cause = Flag.OTHER_STREAM if timing.replayed else Flag.CLOCK_MISMATCH
+        return _Timing(backend, workload, budget_s, replace(clock, distrusted=cause)).result()
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def sampled_result(samples: Samples, clock: str, wall_s: float, *flags: Flag) -> Result:
+    return Result(
+        Status.OK,
+        flags=(*flags, Flag.NOISY) if samples.noisy else flags,
+        time_s=samples.median,
+        clock=clock,
+        noise=samples.noise,
+        samples=len(samples.seconds),
+        dropped_samples=samples.dropped,
+        sampling_s=samples.elapsed_s,
+        samples_s=samples.seconds,
+        wall_s=wall_s,
+    )
+
+
+def clock_agrees(read: Callable[[], Reading]) -> bool:
+    """Whether the device's clock keeps the host's pace, over batches long enough to tell.
+
+    A busy host only ever stretches its own interval, so the best of several readings counts.
+    """
+    ratios = []
+    for _ in range(6):
+        reading = read()
+        ratios.append(1.0 if reading.device_s is None else reading.device_s / reading.host_s)
+        if len(ratios) >= 2 and max(ratios) >= 0.9:
+            break
+    return max(ratios) >= 0.9 and median(ratios) <= 1.02
+
+
+class _Timing:
+    def __init__(self, backend: Backend, workload: Workload, budget_s: float, clock: Clock) -> None:
+        self._backend, self._workload = backend, workload
+        self._budget_s, self._clock = budget_s, clock
+        self._sets = itertools.cycle(range(workload.sets))
+        self._by_device = False
+        self.replayed = False
+
+    def result(self) -> Result:
+        start = time.perf_counter()
+        wall_s = self._wall_s(most=3)
+        batches = self._batches(self._operations_a_batch(wall_s))
+        self.replayed = batches[0][0].replayed
+        self._workload.before_sampling(batches[0][0])
+        turns = itertools.cycle(batches)
+        samples = sample(lambda: self._take(*next(turns)), self._budget_s)
+        elapsed_s = time.perf_counter() - start
+        if wall_s < self._budget_s / 4:  # a slower call was warm enough the first time
+            wall_s = self._wall_s(most=_WALL_CALLS)
+        flags = {flag for batch, _ in batches for flag in batch.flags}
+        if samples.median < 2 * self._clock.launch_s:
+            flags.add(Flag.LAUNCH_BOUND)
+        clock = "device" if self._by_device else "host"
+        return sampled_result(replace(samples, elapsed_s=elapsed_s), clock, wall_s, *sorted(flags))
+
+    def _wall_s(self, most: int) -> float:
+        """One call and its wait."""
+        seconds: list[float] = []
+        start = time.perf_counter()
+        while not seconds or (
+            len(seconds) < most and time.perf_counter() - start < self._budget_s / 10
+        ):
+            once = host_batch(self._backend, self._workload.calls(next(self._sets)))
+            self._workload.before_batch()
+            seconds.append(once.run().host_s)
+        return median(seconds)
+
+    def _operations_a_batch(self, wall_s: float) -> int:
+        workload = self._workload
+        most = max(1, self._backend.limits.batch_calls // len(workload.calls(0)))
+        most = min(most, workload.sets * workload.most_repeats)
+        count = min(math.ceil(_BATCH_S / wall_s), most)
+        if 1 < count < most:  # a call's wait is no part of a batch, so more may fit
+            trial = self._batch([next(self._sets) for _ in range(count)])
+            seconds = self._take(trial, count) or wall_s
+            count = min(math.ceil(_BATCH_S / seconds), most)
+        return count
+
+    def _batches(self, count: int) -> list[tuple[Batch, int]]:
+        """Batches that, taken in turn, go evenly round the ring."""
+        sets = self._workload.sets
+        if count >= sets:
+            turns = [list(range(sets)) * (count // sets)]
+        else:
+            edges = [
+                sets * i // math.ceil(sets / count) for i in range(math.ceil(sets / count) + 1)
+            ]
+            turns = [list(range(*pair)) for pair in itertools.pairwise(edges)]
+        return [(self._batch(turn), len(turn)) for turn in turns]
+
+    def _batch(self, sets: Sequence[int]) -> Batch:
+        calls = [call for index in sets for call in self._workload.calls(index)]
+        if self._clock.distrusted:
+            return host_batch(self._backend, calls, self._clock.distrusted)
+        return self._backend.batch(calls)
+
+    def _take(self, batch: Batch, count: int) -> float | None:
+        self._workload.before_batch()
+        reading = batch.run()
+        self._by_device = reading.device_s is not None
+        return seconds_each(reading, count)

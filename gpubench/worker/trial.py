@@ -1,0 +1,131 @@
+"""One case from its data to its result: run, check, time, and check again."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from gpubench.model import Flag, Result, Status
+from gpubench.ops.data import DataCache
+from gpubench.ops.impls import Routine, RoutineImpl
+from gpubench.ops.problem import Arrays, Problem
+from gpubench.worker.bench import Bench
+from gpubench.worker.check import Checker, Verdict, changed
+from gpubench.worker.sampling import sample
+from gpubench.worker.station import Station
+from gpubench.worker.timing import sampled_result, timed
+
+
+class Wrong(Exception):
+    def __init__(self, verdict: Verdict, when: str = "") -> None:
+        super().__init__(f"{when}{verdict.fault}")
+        self.verdict = verdict
+
+
+@dataclass
+class Trial:
+    """With no budget, the case is only checked."""
+
+    station: Station
+    problem: Problem
+    checker: Checker
+    budget_s: float | None
+    outputs: Arrays | None = None  # as last read, right or wrong
+    verdict: Verdict = Verdict()  # noqa: RUF009 (it is frozen)
+
+    def run_bench(self, make: Callable[[], Bench], data: DataCache) -> Result:
+        start = time.perf_counter()
+        bench = make()
+        bench.calls(0)
+        compile_s = time.perf_counter() - start
+        bench.reset()
+        first_call_s = compile_s + timed(bench.run_once)
+        self._check(bench)
+        bench.reset()  # which shows in the inputs, if the result was only a view of one
+        self._check_inputs(bench)
+        self._probe(bench, data)
+        result = Result(Status.OK) if self.budget_s is None else self._time(bench, self.budget_s)
+        kernels = bench.kernels
+        return replace(
+            result,
+            first_call_s=first_call_s,
+            registers=_largest([kernel.registers for kernel in kernels]),
+            shared_bytes=_largest([kernel.shared_bytes for kernel in kernels]),
+            spill_bytes=_largest([kernel.spill_bytes for kernel in kernels]),
+        )
+
+    def run_routine(self, impl: RoutineImpl, stack: ExitStack) -> Result:
+        backend, inputs = self.station.backend, self.checker.inputs
+        routine: Routine = self.problem.ask(impl.start, backend=backend, stack=stack, inputs=inputs)
+
+        def seconds_each() -> float:
+            return timed(routine.run) / routine.count
+
+        routine.poison()
+        result = Result(Status.OK, first_call_s=seconds_each())
+        self._judge({self.problem.outputs[0].name: routine.result()})
+        if self.budget_s is None:
+            return result
+        routine.poison()
+        since = time.time()
+        samples = sample(seconds_each, self.budget_s)
+        timing = self.station.observed(sampled_result(samples, "host", samples.median), since)
+        self._judge({self.problem.outputs[0].name: routine.result()}, "after timing, ")
+        return replace(timing, first_call_s=result.first_call_s)
+
+    def _time(self, bench: Bench, budget_s: float) -> Result:
+        updates = any(output.read for output in self.problem.outputs)
+        if updates:
+            bench.keep_finite(math.ceil(0.01 / timed(bench.run_once)))
+        result = self.station.time(bench, budget_s)
+        # What the timed launches left. An update in place has run an unknown number of times.
+        fault = None if updates else self._fault(bench, "after timing, ")
+        if fault and bench.replayed:  # the recording may have missed work on another stream
+            result = self.station.time(bench, budget_s, Flag.OTHER_STREAM)
+            fault = self._fault(bench, "after timing, ")
+        if fault:
+            raise fault
+        bench.reset()
+        bench.run_once()
+        self._check(bench, "after timing, ")
+        self._check_inputs(bench)
+        return result
+
+    def _fault(self, bench: Bench, when: str) -> Wrong | None:
+        try:
+            self._check(bench, when)
+        except Wrong as wrong:
+            return wrong
+        return None
+
+    def _check(self, bench: Bench, when: str = "") -> None:
+        if self.checker.passed and bench.holds(self.checker.passed[0]):
+            self.outputs, self.verdict = self.checker.passed
+        else:
+            self._judge(bench.outputs(), when)
+
+    def _judge(self, outputs: Arrays, when: str = "") -> None:
+        self.outputs, self.verdict = outputs, self.checker.check(outputs)
+        if self.verdict.fault:
+            raise Wrong(self.verdict, when)
+
+    def _check_inputs(self, bench: Bench) -> None:
+        if found := bench.changed_input(self.checker.inputs):
+            operand, now = found
+            raise Wrong(changed(operand, now, self.checker.inputs[operand.name]))
+
+    def _probe(self, bench: Bench, data: DataCache) -> None:
+        if not (distribution := self.problem.ask(self.problem.op.traits.probe)):
+            return
+        inputs = self.problem.draw(data, distribution)
+        bench.ring.load(inputs)
+        bench.run_once()
+        verdict = Checker(self.problem, inputs, exact=True).check(bench.outputs())
+        if verdict.fault:
+            raise Wrong(verdict, "on whole numbers, ")
+        bench.ring.load(self.checker.inputs)
+
+
+def _largest(values: list[int | None]) -> int | None:
+    return max((value for value in values if value is not None), default=None)
