@@ -58,8 +58,8 @@ KERNEL(THREADS) combine(const GLOBAL real *RESTRICT sums, GLOBAL result *RESTRIC
 #elif defined(TILED)
 
 // A group computes TILE_M x TILE_N results, and each of its threads ROWS x COLUMNS of them, in
-// steps of TILE_K. Data moves in quads of four elements: in one access with QUAD_LOADS from A and
-// B and with QUAD_STORES to C, else in four.
+// steps of TILE_K. Data moves in quads of four elements; with QUAD_ALIGNED, each in one access.
+// Rewording the loop can move its speed by a tenth, as registers land in other banks: measure.
 
 #if CUDA
 #define QUAD_OF(type) struct __align__(4 * sizeof(type)) { type x, y, z, w; }
@@ -99,7 +99,7 @@ FUNCTION void fetch_tile(stored_quad *held, const GLOBAL stored *corner, u32 pit
             corner + (along_k ? at.side * pitch + at.depth : at.depth * pitch + at.side);
         bool whole = depth == TILE_K;
         stored_quad value = {0, 0, 0, 0};
-#if QUAD_LOADS
+#if QUAD_ALIGNED
         if (whole || at.depth < depth) value = *(const GLOBAL stored_quad *)from;
 #else
         if (whole || at.depth < depth) value.x = from[0];
@@ -131,27 +131,33 @@ FUNCTION void share_tile(SHARED_POINTER quad *tile, const stored_quad *held, u32
 
 // Reads a thread's `count` values from one line of a shared tile. Its quads lie apart, so that
 // those which a warp reads at once are adjacent.
-FUNCTION void read_line(real *values, const SHARED_POINTER quad *tile, u32 line, u32 side,
+FUNCTION void read_line(quad *values, const SHARED_POINTER quad *tile, u32 line, u32 side,
                         u32 count) {
 #pragma unroll
-    for (u32 i = 0; i < count; i += 4) {
-        quad four = tile[line * LINE(side) + i / 4 * (side / count)];
-        values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
-    }
+    for (u32 i = 0; i < count / 4; i++) values[i] = tile[line * LINE(side) + i * (side / count)];
 }
 
-FUNCTION void add_products(real sums[ROWS][COLUMNS], const real *a, const real *b) {
+FUNCTION real element(const quad *quads, u32 i) {
+    quad four = quads[i / 4];
+    return i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w;
+}
+
+FUNCTION void add_products(real sums[ROWS][COLUMNS], const quad *a, const quad *b) {
 #pragma unroll
     for (u32 i = 0; i < ROWS; i++) {
 #pragma unroll
-        for (u32 j = 0; j < COLUMNS; j++) sums[i][j] += a[i] * b[j];
+        for (u32 turn = 0; turn < COLUMNS; turn++) {
+            // Back and forth, so that each product shares an operand with the one before.
+            u32 j = i % 2 ? COLUMNS - 1 - turn : turn;
+            sums[i][j] += element(a, i) * element(b, j);
+        }
     }
 }
 
 // Writes four sums from `column` on, less what lies before `first`.
 FUNCTION void update_quad(GLOBAL result *row, u32 column, u32 first, const real *sums, real alpha,
                           real beta) {
-#if QUAD_STORES
+#if QUAD_ALIGNED
     if (column < first) return;
     GLOBAL result_quad *to = (GLOBAL result_quad *)(row + column);
     real x = alpha * sums[0], y = alpha * sums[1], z = alpha * sums[2], w = alpha * sums[3];
@@ -202,9 +208,10 @@ KERNEL(BOUNDS) tiled(const GLOBAL stored *a, const GLOBAL stored *b, GLOBAL resu
     a += start * a_stride + top * (A_ALONG_K ? k : 1);
     b += start * b_stride + left * (B_ALONG_K ? k : 1);
 
-    // Data passes through three stages, and each runs ahead of the next to hide its latency.
+    // Data is fetched from memory, shared with the group, and read back a line at a time. Each
+    // stage runs ahead of the next, to hide its latency.
     stored_quad a_held[FETCHES(TILE_M)], b_held[FETCHES(TILE_N)];
-    real a_values[2][ROWS], b_values[2][COLUMNS];
+    quad a_values[2][ROWS / 4], b_values[2][COLUMNS / 4];
 #define FETCH(depth)                                          \
     fetch_tile(a_held, a, a_pitch, TILE_M, A_ALONG_K, depth); \
     fetch_tile(b_held, b, b_pitch, TILE_N, B_ALONG_K, depth); \

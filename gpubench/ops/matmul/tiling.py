@@ -44,15 +44,15 @@ class Tile:
 
 
 # 8 x 8 results take 64 multiply-adds for four shared reads, and just fit the 128 registers at
-# which two groups share an NVIDIA unit; 16 x 8 is no faster there, and too many for small GPUs.
+# which two groups share an NVIDIA unit; 16 x 8 is little faster there, and too many for small GPUs.
 # The smaller tiles are for products with too few large ones to go round.
 GPU_TILES = (
     Tile(128, 128, 16, 8, 8),
     Tile(64, 64, 16, 8, 4, speed=0.88),
     Tile(32, 32, 8, 4, 4, speed=0.65),
 )
-# PoCL runs a thread at a time, and 4 x 8 results stay in the CPU's vector registers.
-OPENCL_CPU_TILES = (Tile(64, 64, 16, 4, 8), Tile(32, 32, 8, 4, 4, speed=0.5))
+# PoCL runs a thread at a time; more than 4 x 4 results are no faster, and slower to compile.
+OPENCL_CPU_TILES = (Tile(32, 32, 16, 4, 4),)
 # Mesa reads memory lane by lane, so reads are dear. A short step keeps 16 x 16 quick to compile.
 WGSL_CPU_TILES = (Tile(128, 128, 2, 16, 16), Tile(32, 32, 8, 4, 4, speed=0.3))
 
@@ -166,10 +166,7 @@ def _tiled_grid(m: int, n: int, k: int, tile: Tile, limits: Limits, aligned: boo
         "TILE_K": tile.k,
         "ROWS": tile.rows,
         "COLUMNS": tile.columns,
-        "QUAD_LOADS": aligned,
-        # Storing quads binds the sums to registers in fours, whose banks then conflict in
-        # NVIDIA's C compilers. Over a long k that costs more than the wider stores save.
-        "QUAD_STORES": aligned and (span < 2048 or limits.language == "wgsl"),
+        "QUAD_ALIGNED": aligned,
     }
     return _Grid("tiled", tile.count(m, n) * slices, tile.threads, slices, span, defines)
 
