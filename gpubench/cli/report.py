@@ -30,11 +30,12 @@ def report(
 
     Example: gpubench report results/run.csv -o report.html
     """
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"-o {output} is not an HTML file. Name one such as report.html.")
+
     from gpubench.render.report.page import render_report
     from gpubench.store.reader import RAW_SAMPLES, read_profiles
 
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"-o {output} is not an HTML file. Name one such as report.html.")
     options = gate_options(threshold, across_devices=across_devices)
     profile = read_profiles(profiles, warn=print_warning)
     earlier = read_profiles(baseline, without=RAW_SAMPLES, warn=print_warning) if baseline else None

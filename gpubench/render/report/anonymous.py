@@ -10,12 +10,13 @@ import pandas as pd
 from gpubench.store.columns import COLUMNS
 
 # A folder's name may hold spaces, so a path runs on to the last separator before any punctuation.
-_ROOT = r"(?<![\w/\\])(?:[A-Za-z]:[\\/]|\\\\|(?:~\w*|\.\.?)?/(?=[^\s/]))"
+_ROOT = r"(?<![\w/\\<])(?:[A-Za-z]:[\\/]|\\\\|(?:~\w*|\.\.?)?/(?=[^\s/]))"
 _SEGMENT = r"""[^\\/\n"':;]*"""
 _FILE = rf"""(?:{_SEGMENT}?\.[A-Za-z]\w{{0,4}}\b(?![.\w-]*\w)|[^\s"':,;)]*)"""
 _SOURCE = r"\.(?:py|cu|cuh|cl|wgsl|h|hpp|c|cpp|ya?ml|csv|json|so|dll|dylib)\b"
 _PATH = re.compile(
     rf"""(?<![\w+.-])[a-z][\w+.-]*://[^\s"']+"""
+    rf"""|(?<=["'`]){_ROOT}[^\n"'`]*(?=["'`])"""
     rf"|{_ROOT}(?:{_SEGMENT}[\\/])*{_FILE}"
     rf"|(?<![\w.-])(?:[\w.-]+[\\/])+[\w.-]+\.[A-Za-z]\w*"
     rf"|(?<![\w.-])[\w.-]+{_SOURCE}"

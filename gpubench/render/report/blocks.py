@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
 from typing import Literal
 
@@ -76,13 +77,13 @@ class Table:
     page: int = 15
     keys: Sequence[str] = ()  # what the filter also finds each row by
 
-    @property
+    @cached_property
     def shown(self) -> int:
         """How many rows are seen at first. A few more than a page are not worth a click."""
         count = len(self.columns[0].texts)
         return count if count <= 1.5 * self.page else self.page
 
-    @property
+    @cached_property
     def columns(self) -> list[Column]:
         return [column for column in self.candidates if any(column.texts)]
 

@@ -78,7 +78,7 @@ def _devices(frame: pd.DataFrame) -> Table:
     ]
     columns = [
         texts("Host", cards["host"]),
-        texts("Device", (cards["device"] + "\n" + cards["device_id"]).str.strip(), "prose"),
+        texts("Device", (cards["device"] + "\n" + cards["device_id"]).str.strip()),
         texts("Backend", cards["backend"], "backend"),
         texts("Software and settings", described, "prose"),
     ]

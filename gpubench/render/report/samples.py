@@ -1,5 +1,6 @@
 """Each case's raw samples, around their median."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,6 @@ from gpubench.render.report.blocks import Axis, Chart, Charts, Section, Series, 
 from gpubench.render.report.subject import Subject, size
 
 _MOST_VIEWS = 200
-_MOST_TICKS = 8
 # A large profile's samples are thinned to keep the file small enough to mail.
 _MOST_SAMPLES, _LEAST_OF_A_CASE = 100_000, 4
 _LEAD = (
@@ -52,7 +52,7 @@ def _view(subject: Subject, label: str, rows: Sequence[Any], limit: int) -> View
             y += deviations.round(2).tolist()
         if x:
             series.append(Series("cloud", x, y, name, found[0].backend, variant=variants[index]))
-    ticks = list(enumerate(sizes.values()))[:: -(-len(sizes) // _MOST_TICKS)]
+    ticks = list(enumerate(sizes.values()))
     title = "Size, then sample number" if any(sizes) else "Sample number"
     x_axis = Axis(title, ticks=ticks, range=(-0.5, len(sizes) - 0.5))
     return View(label, x_axis, Axis("Time above the median (%)"), series)
@@ -70,5 +70,5 @@ def _deviations(text: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
     kept = np.arange(len(times))
     if len(times) > limit:
         spaced = np.arange(limit - 2) * len(times) // (limit - 2)
-        kept = np.union1d(spaced, [times.argmin(), times.argmax()])
-    return kept / (len(times) - 1), 100 * (times[kept] / np.median(times) - 1)
+        kept = np.append(spaced, [times.argmin(), times.argmax()])
+    return kept / (len(times) - 1), 100 * (times[kept] / statistics.median(times.tolist()) - 1)

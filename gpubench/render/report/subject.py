@@ -95,7 +95,8 @@ class Subject:
 
 
 def size(row: Any) -> str:
-    return figures.size(row).replace("^3", "³")
+    first, *others = row.shape.split("x")
+    return f"{first}³" if others == [first, first] else figures.size(row)
 
 
 def rows_of(frame: pd.DataFrame) -> list[Any]:

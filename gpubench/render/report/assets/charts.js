@@ -2,15 +2,19 @@
 "use strict";
 
 // Plotly's name for each backend's marker, and its outline for the legend.
+const SQUARE = ["square", "M8 1h8v8h-8z"];
 const MARKERS = new Map([
   ["cpu", ["triangle-down", "M7 1h10l-5 9z"]],
   ["cuda", ["circle", "M8 5a4 4 0 0 0 8 0a4 4 0 0 0-8 0z"]],
-  ["opencl", ["square", "M8 1h8v8h-8z"]],
+  ["opencl", SQUARE],
   ["webgpu", ["diamond", "M12 0l5 5-5 5-5-5z"]],
 ]);
 const OTHER_MARKER = ["triangle-up", "M7 9h10l-5-9z"];
 const DASHES = ["none", "6px,3px", "2px,2px", "8px,2px,2px,2px", "12px,4px", "2px,5px"];
+// On a touch screen a drag has to scroll the page, and the tool bar would never go away.
+const TOUCH = matchMedia("(pointer: coarse)").matches;
 const CONFIG = {
+  displayModeBar: TOUCH ? false : "hover",
   displaylogo: false,
   responsive: true,
   showSendToCloud: false,
@@ -24,14 +28,23 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 const literal = (text) =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("\n", "<br>");
 
-function shortened(text, length) {
+// At most two lines of this length. The end of a name often is what tells it from the next.
+function folded(text, length) {
   if (text.length <= length) return text;
-  const half = Math.floor((length - 1) / 2);
-  return `${text.slice(0, half)}…${text.slice(-half)}`;
+  if (text.length > 2 * length) return `${text.slice(0, length - 1)}…\n${text.slice(-length)}`;
+  const gap = Math.max(text.lastIndexOf(" ", length), text.lastIndexOf("/", length - 1)) + 1;
+  const end = text.length - gap <= length ? gap : length;
+  return `${text.slice(0, end)}\n${text.slice(end)}`;
+}
+
+function thinned(ticks, width) {
+  const room = 10 + 6 * Math.max(0, ...ticks.map(([, label]) => label.length));
+  const step = Math.ceil((ticks.length * room) / Math.max(width - 70, room));
+  return ticks.filter((_, index) => index % step === 0);
 }
 
 function look(series) {
-  const [symbol, outline] = MARKERS.get(series.backend) ?? OTHER_MARKER;
+  const [symbol, outline] = MARKERS.get(series.backend) ?? (series.mark === "bars" ? SQUARE : OTHER_MARKER);
   return {
     color: colour(series.tone || (MARKERS.has(series.backend) ? series.backend : "other")),
     dash: DASHES[series.variant % DASHES.length],
@@ -51,7 +64,7 @@ function trace(series) {
     cloud: { mode: "markers", marker: { ...marker, size: 5, opacity: 0.6 } },
     // Its unseen markers keep the labels clear of the line.
     guide: { mode: "lines+markers+text", line, marker: { size: 10, opacity: 0 }, textposition: "top left" },
-    bars: { type: "bar", orientation: "h", marker: { color }, width: 0.65, textposition: "outside", constraintext: "none" },
+    bars: { type: "bar", orientation: "h", marker: { color }, width: 0.6, textposition: "outside", constraintext: "none" },
   };
   return {
     x: series.x,
@@ -82,7 +95,7 @@ function legendEntry(series, index, plot) {
   return entry;
 }
 
-function axis(spec, width) {
+function axis(spec, ticks) {
   const layout = {
     title: { text: literal(spec.title), standoff: 8 },
     type: spec.log ? "log" : "linear",
@@ -92,9 +105,9 @@ function axis(spec, width) {
     tickangle: 0,
     tickformat: ",~r",
   };
-  if (spec.ticks.length) {
-    layout.tickvals = spec.ticks.map(([value]) => value);
-    layout.ticktext = spec.ticks.map(([, label]) => literal(shortened(label, width / 17)));
+  if (ticks.length) {
+    layout.tickvals = ticks.map(([value]) => value);
+    layout.ticktext = ticks.map(([, label]) => literal(label));
   }
   if (spec.range) layout.range = spec.log ? spec.range.map(Math.log10) : spec.range;
   return layout;
@@ -103,21 +116,22 @@ function axis(spec, width) {
 function draw({ plot, legend, views, select }) {
   const view = views[select?.selectedIndex ?? 0];
   const width = plot.clientWidth;
+  const yTicks = view.y.ticks.map(([value, label]) => [value, folded(label, Math.floor(width / 17) + 1)]);
   const layout = {
-    xaxis: axis(view.x, Infinity),
-    yaxis: { ...axis(view.y, width), showgrid: !view.rows, ticklabelstandoff: 6 },
+    xaxis: axis(view.x, thinned(view.x.ticks, width)),
+    yaxis: { ...axis(view.y, yTicks), showgrid: !view.rows, ticklabelstandoff: 6 },
     font: { family: getComputedStyle(plot).fontFamily, size: 12, color: colour("muted") },
     showlegend: false,
     hovermode: "closest",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("muted"), font: { color: colour("ink") }, align: "left" },
-    // On a touch screen a drag has to scroll the page.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    dragmode: TOUCH ? false : "zoom",
     barmode: "overlay",
+    minreducedheight: 20,
     margin: { l: 10, r: 20, t: 10, b: 10 },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
   };
-  plot.style.height = view.rows ? `${70 + 28 * view.rows}px` : "";
+  plot.style.height = view.rows ? `${65 + 34 * view.rows}px` : "";
   legend.replaceChildren(...view.series.flatMap((series, index) => (series.name ? legendEntry(series, index, plot) : [])));
   Plotly.newPlot(plot, view.series.map(trace), layout, CONFIG);
 }

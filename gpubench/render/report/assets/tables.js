@@ -35,10 +35,19 @@ function enhanceTable(card) {
     return rows.filter((row) => words.every((word) => texts.get(row).includes(word)));
   }
 
+  // On a phone a row wraps and leaves its columns, so each figure needs its heading.
+  function label(row) {
+    const first = headers.findIndex((header) => header.matches(".n"));
+    for (let column = first; column >= 0 && column < headers.length; column++) {
+      row.cells[column].dataset.label = headers[column].textContent;
+    }
+  }
+
   function show() {
     const matching = matchingRows();
     const shown = new Set(matching.slice(0, limit));
     for (const row of rows) row.hidden = !shown.has(row);
+    shown.forEach(label);
     const count = (number) => number.toLocaleString("en");
     more.hidden = shown.size === rows.length;
     more.querySelector("button").hidden = shown.size === matching.length;

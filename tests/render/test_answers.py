@@ -1,0 +1,73 @@
+import io
+
+from rich.console import Console
+
+from gpubench.render.answers import print_answers
+from tests.profiles import frame_of, row
+
+SIZES = [4**power for power in range(4, 14)]
+
+
+def printed(rows):
+    console = Console(file=io.StringIO(), width=80)
+    print_answers(frame_of(rows), console)
+    return console.file.getvalue()
+
+
+def sweep(op="add", **gpu):
+    return [
+        *(row(op, "cpu", n, 2e-9 * n, wall_s=2e-9 * n) for n in SIZES),
+        *(row(op, "cuda", n, 2e-6 + n / 250e9, **gpu) for n in SIZES),
+    ]
+
+
+def link(sizes, **gpu):
+    return [
+        row(op, "cuda", size, 1e-5 + size / 1e10, params="host_memory=pageable", **gpu)
+        for op in ("upload", "download")
+        for size in sizes
+    ]
+
+
+def words(text, start):
+    return next(" ".join(line.split()) for line in text.splitlines() if line.startswith(start))
+
+
+def test_break_even_ceilings_and_fits_are_printed():
+    text = printed(sweep() + link([4, 2**10, 2**20, 2**30]))
+    assert words(text, "add float32").endswith("16 KiB to 64 KiB 256 KiB to 1 MiB * 1 at 256 MiB *")
+    assert "* Transfer times interpolated." in " ".join(text.split())
+    assert words(text, "cuda upload") == "cuda upload pageable 10.0 µs 10.0 GB/s 0%"
+    assert "memory 2,978 GB/s" in " ".join(text.split())
+
+
+def test_without_transfers_the_way_to_measure_them_is_named():
+    text = printed(sweep())
+    assert "not measured" in text
+    assert "--breakeven" in text
+
+
+def test_a_device_that_stays_behind_is_not_in_this_range():
+    text = printed(sweep(wall_s=1.0) + link([4, 2**30]))
+    assert words(text, "add float32").endswith("not in this range * never at 256 MiB")
+
+
+def test_a_ceiling_that_no_case_reached_is_said_to_be_so():
+    text = " ".join(printed([*sweep(), row("matmul", "cuda", "256x256x256")]).split())
+    assert "compute float32 not reached" in text
+    assert "peak_flops" in text
+
+
+def test_nothing_is_printed_without_the_rows_for_it():
+    assert printed([]) == ""
+    assert printed([row(status="skipped")]) == ""
+    assert printed([row("add", "cuda"), row("add", "cpu")]) == ""
+
+
+def test_long_and_odd_names_stay_text_and_cut_no_figure():
+    op = "[red]" + "fused_" * 8 + "\x1b[2J"
+    device = "[bold]" + " Very long name" * 6
+    text = printed(sweep(op, device=device) + link([4, 2**30], device=device))
+    assert "[red]" in text and "[bold]" in text and "\x1b" not in text
+    assert "1 at 256 MiB" in text and "…" not in text
+    assert max(map(len, text.splitlines())) <= 80
