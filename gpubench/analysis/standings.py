@@ -12,7 +12,6 @@ MEMORY, LINK = "memory", "link"
 # Settings that change the work itself, so that no value of theirs is the best one.
 _WORKLOAD = ("cache", "data", "seed", "alpha", "beta", "count")
 _SAME_WORK = ["op", "dtype", "shape", "workload"]
-_DOUBTFUL = (Flag.ABOVE_PEAK, Flag.OTHER_STREAM)
 _FLOPS_A_BYTE = 8  # from here on, an op is judged by its arithmetic
 
 
@@ -39,7 +38,9 @@ def best_rates(cases: pd.DataFrame) -> pd.DataFrame:
 
     `rate` and `peak` are in GFLOP/s for a dtype, and in GB/s otherwise.
     """
-    right = cases[(cases["status"] == Status.OK) & ~has_flag(cases, Flag.UNCHECKED, *_DOUBTFUL)]
+    right = cases[
+        (cases["status"] == Status.OK) & ~has_flag(cases, Flag.UNCHECKED, Flag.ABOVE_PEAK)
+    ]
     moves = right["op"].isin(TRANSFER_OPS)
     cached = has_flag(right, Flag.CACHE_RESIDENT) | right["params"].str.contains("cache=warm")
     no_link = has_flag(right, Flag.ZERO_COPY) | (right["device_type"] == "cpu")
@@ -97,5 +98,5 @@ def _speed_ups(cases: pd.DataFrame) -> "pd.Series[float]":
 def _places(cases: pd.DataFrame) -> "pd.Series[float]":
     contest = [cases[column] for column in (*CARD, "backend", "api", *_SAME_WORK)]
     ran = (cases["status"] != Status.SKIPPED).groupby(contest).transform("sum")
-    times = cases["time_s"].mask(has_flag(cases, *_DOUBTFUL), np.nan)
+    times = cases["time_s"].mask(has_flag(cases, Flag.ABOVE_PEAK), np.nan)
     return times.groupby(contest).rank(method="min").where((ran > 1) & (cases["impl"] != ""))

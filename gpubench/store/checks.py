@@ -88,7 +88,9 @@ def _check_times(
     with np.errstate(all="ignore"):
         implied = columns["bytes"] / columns["gb_per_s"] / 1e9
         lost = np.abs(implied - times)
-        for index in np.flatnonzero(ok & (lost > 2 * _ROUNDING * times)).tolist():
+        # A profiled program's calls may differ in size, and then its rate is of their mean time.
+        comparable = ok & (columns["family"] != "profile")
+        for index in np.flatnonzero(comparable & (lost > 2 * _ROUNDING * times)).tolist():
             if lost[index] <= last_place(sheet.cell("time_s", index)) / 2:
                 cause = f"was rounded: the row's rate gives {implied[index]:.3g}. {rounded}"
                 raise sheet.refusal(index, "time_s", cause)

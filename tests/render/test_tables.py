@@ -32,7 +32,7 @@ def test_four_backends_stand_side_by_side_with_every_figure():
     assert "4096^3 1.50 s 0.092 2.68 ms 51.3 3.38 ms 40.7 4.63 ms 29.7 ±0.4% 558× ±0.4% 77%" in text
     assert "with data already on the device" in text
     assert "Best of NVIDIA H100 80GB HBM3 float32 51.3 TFLOP/s 77% of peak" in text
-    assert "Peaks: 132 SMs at 1,980 MHz." in text
+    assert "Peaks are from 132 SMs at 1,980 MHz." in text
 
 
 @pytest.mark.parametrize("width", [60, 80, 160])
@@ -129,3 +129,13 @@ def test_names_stay_text():
 def test_a_programs_rows_get_the_profilers_table():
     text = printed([row("my_kernel", family="profile", sampling_s=1e-3), row()])
     assert re.search(r"calls.*my_kernel.*elementwise", text, re.S)
+
+
+def test_four_flagged_backends_still_fit_one_table():
+    flagged = {"flags": "cache-resident launch-bound", "peak_gflop_per_s": 66_900}
+    rows = [
+        row("matmul", backend, f"{n}x{n}x{n}", time * (1 if backend == "cpu" else scale), **flagged)
+        for backend in BACKENDS
+        for n, time, scale in [(100, 8e-6, 2), (4096, 1.5, 0.002)]
+    ]
+    assert re.search(r"cpu +cuda +opencl +webgpu\n", printed(rows))

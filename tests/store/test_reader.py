@@ -293,3 +293,8 @@ def test_a_damaged_file_gives_valid_rows_or_a_refusal(read, text, damage, withou
         assert "p.csv" in str(error)
     else:
         assert frame.loc[frame["status"] == "ok", "time_s"].between(0, math.inf, "neither").all()
+
+
+def test_a_programs_round_median_beside_a_mean_rate_is_not_taken_for_rounded(tmp_path):
+    call = row(family="profile", time_s=2e-6, bytes=2300, gb_per_s=1.0)
+    assert read_profiles(write_profile(tmp_path / "p.csv", [call]))["time_s"].tolist() == [2e-6]

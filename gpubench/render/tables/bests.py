@@ -99,12 +99,6 @@ def _best_row(best: Any) -> list[Text]:
 
 
 def _print_peak_sources(cases: pd.DataFrame, console: Console) -> None:
-    sources = [
-        part.strip()
-        for source in cases["peak_source"].unique()
-        for part in source.split(";")
-        if part.strip()
-    ]
-    if sources:
+    if sources := [source for source in cases["peak_source"].unique() if source]:
         console.print()
-        print_wrapped(label(f"Peaks: {'; '.join(dict.fromkeys(sources))}.", "dim"), console)
+        print_wrapped(label(f"Peaks are from {'; '.join(sources)}.", "dim"), console)

@@ -85,9 +85,9 @@ def _details(path: Any, has_twin: bool) -> Text:
     details = [
         card_name(path) if has_twin else "",
         path.api if path.api not in (path.backend, "numpy") else "",
-        path.driver and f"driver {path.driver}",
-        path.blas,
-        counted(int(path.threads), "thread") if path.threads > 0 else "",
+        f"driver {path.driver}" if path.driver[:1].isdigit() else path.driver,
+        path.blas if path.backend == "cpu" else "",
+        counted(int(path.threads), "thread") if path.backend == "cpu" and path.threads > 0 else "",
         f"PCIe {path.pcie_generation:.0f} x{path.pcie_width:.0f}"
         if path.pcie_generation > 0 and path.pcie_width > 0
         else "",

@@ -56,7 +56,7 @@ def _print_family(family: str, cases: pd.DataFrame, console: Console) -> None:
         row = rows.setdefault(work, Row(group, f"{figures.size(case)} {case.tuning}".strip(), work))
         cells.setdefault((case.tag_order, case.tag, case.impl), {})[row] = _cell(case, unit)
     columns = [
-        Column([label(tag, "cyan"), label(impl, "dim")], _units(unit, column), column)
+        Column([label(tag, "cyan"), label(impl, "dim")], unit.name, column)
         for (_, tag, impl), column in sorted(cells.items())
     ]
     print_grid(list(rows.values()), columns, console)
@@ -86,11 +86,6 @@ def _unit(cases: pd.DataFrame) -> _Unit:
     if cases["gflop_per_s"].max() >= 1000:
         return _Unit("TFLOP/s", "gflop_per_s", 1000)
     return _Unit("GFLOP/s", "gflop_per_s")
-
-
-def _units(unit: _Unit, cells: dict[Row, Cell]) -> Cell:
-    has_rates = any(cell.upper[1] for cell in cells.values())
-    return Cell((Text("time", "dim"), Text(unit.name * has_rates, "dim"), Text()))
 
 
 def _cell(case: Any, unit: _Unit) -> Cell:

@@ -21,7 +21,7 @@ MARKS: dict[str, tuple[str, str]] = {
     Flag.SAMPLED_CHECK: ("s", "checked by checksums and sampled rows"),
     Flag.CLOCK_MISMATCH: ("h", "the device's clock is off, so the host's was used"),
     Flag.SYNCHRONIZES: ("w", "the call waits for the device, and the time includes that"),
-    Flag.OTHER_STREAM: ("x", "the call also works on a stream of its own"),
+    Flag.OTHER_STREAM: ("x", "the call works on a stream of its own, so the host timed it"),
 }
 OTHER_MARK = ("?", "a flag of another tool or version")
 

@@ -30,19 +30,23 @@ class Row:
 
 
 class Column:
-    def __init__(self, title: Sequence[Text], units: Cell, cells: dict[Row, Cell]) -> None:
-        self.title, self.units, self.cells = title, units, cells
-        self._upper = _widths([cell.upper for cell in (units, *cells.values())])
+    def __init__(self, title: Sequence[Text], unit: str, cells: dict[Row, Cell]) -> None:
+        self.cells = cells
+        self._upper = _widths([cell.upper for cell in cells.values()])
         self._lower = _widths([cell.lower for cell in cells.values()])
-        # Marks hang to the right of the edge that everything else lines up with.
-        self._marks = self._upper[-1] and self._upper[-1] + 1
-        texts = [*title, _joined(units.upper[:-1], self._upper), _joined(units.lower, self._lower)]
-        self._body = max(text.cell_len for text in texts)
-        self.width = len(GAP) + self._body + self._marks
+        time, rate, marks = self._upper
+        units = f"time {unit:>{rate}}" if rate else "time"
+        self.title = [*title, Text(units, "dim")]
+        # Marks hang to the right of the edge that the rest lines up with. The lower line may too.
+        self._marks = marks and marks + 1
+        lower = _joined([Text()] * len(self._lower), self._lower).cell_len
+        titles = [text.cell_len for text in self.title]
+        self._edge = max(*titles, time + bool(rate) + rate, lower - self._marks)
+        self.width = len(GAP) + self._edge + self._marks
 
     def line(self, body: Text, marks: Text | None = None) -> Text:
-        hanging = padded(Text(" ") + marks if marks else Text(), self._marks)
-        return Text.assemble(GAP, padded(body, self._body, right=True), hanging)
+        text = Text.assemble(GAP, padded(body, self._edge, right=True))
+        return padded(Text.assemble(text, " ", marks) if marks else text, self.width)
 
     def upper(self, cell: Cell | None) -> Text:
         if cell is None:
@@ -54,17 +58,18 @@ class Column:
 
 
 def print_grid(rows: Sequence[Row], columns: Sequence[Column], console: Console) -> None:
-    for index, part in enumerate(_parts(columns, console.width - _LEAST_LABEL)):
+    for index, part in enumerate(_parts(columns, console.width)):
         if index:
             console.print()
         _print_part([row for row in rows if any(row in c.cells for c in part)], part, console)
 
 
-def _parts(columns: Sequence[Column], room: int) -> list[Sequence[Column]]:
+def _parts(columns: Sequence[Column], width: int) -> list[Sequence[Column]]:
     """As few tables as hold the columns, and these as even as can be."""
     for count in range(1, len(columns) + 1):
         each = -(-len(columns) // count)
         parts = [columns[start : start + each] for start in range(0, len(columns), each)]
+        room = width if count == 1 else width - _LEAST_LABEL
         if all(sum(column.width for column in part) <= room for part in parts):
             break
     return parts
@@ -82,7 +87,6 @@ def _print_part(rows: Sequence[Row], columns: Sequence[Column], console: Console
 
     for titles in zip(*(column.title for column in columns), strict=True):
         emit(Text(), [column.line(title) for column, title in zip(columns, titles, strict=True)])
-    emit(Text(), [column.upper(column.units) for column in columns])
     rule = "-" if console.options.ascii_only else "─"
     console.print(Text(rule * min(width + cells_width, console.width), "dim"))
     for row, (above, beside) in zip(rows, labels, strict=True):
