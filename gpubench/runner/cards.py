@@ -1,39 +1,14 @@
 """Which physical card stands behind each device that the backends list."""
 
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpubench.model import Device
 
-_CENSUS = ("nvidia-smi", "--query-gpu=name,uuid,pci.bus_id", "--format=csv,noheader")
-_CENSUS_TIMEOUT_S = 30
 _API_RANKS = {"metal": 0, "vulkan": 1, "opengl": 3}  # any other is 2
 _KINDS = ("discrete", "integrated", "cpu")
-
-
-@dataclass(frozen=True)
-class Card:
-    name: str
-    uuid: str = ""
-    pci: str = ""
-
-
-def nvidia_cards() -> list[Card]:
-    """All of the host's, for NVML also sees those that CUDA_VISIBLE_DEVICES hides."""
-    try:
-        census = subprocess.run(
-            _CENSUS, capture_output=True, text=True, errors="replace", timeout=_CENSUS_TIMEOUT_S
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    lines = re.findall(r"^(.+), (GPU-\S+), (\S+)$", census.stdout, re.MULTILINE)
-    # nvidia-smi pads the PCI domain to eight digits; everyone else to four.
-    return [
-        Card(name, uuid, re.sub(r"^0000(?=\w{4}:)", "", pci).lower()) for name, uuid, pci in lines
-    ]
 
 
 def model_of(name: str) -> str:
@@ -42,16 +17,15 @@ def model_of(name: str) -> str:
     return re.sub(r"\s*\([^()]*(LLVM|DRM|RADV)[^()]*\)$", "", name).strip().casefold()
 
 
-def identify(devices: Sequence[Device], census: Sequence[Card]) -> list[Device]:
-    """Each device once a backend, with its card's ids wherever those are certain."""
+def identify(devices: Sequence[Device]) -> list[Device]:
+    """Each device once a backend, with the ids that another backend knows its card by.
+
+    Workers have asked NVML already. This serves other makers' cards, and hosts without NVML.
+    """
     devices = _once_a_backend(devices)
-    cards = list(census)
-    for device in devices:
-        if device.device_id and not any(_shares_id(device, card) for card in cards):
-            cards.append(Card(device.name, device.uuid, device.pci))
     listed = Counter((device.backend, model_of(device.name)) for device in devices)
     return [
-        _with_ids(device, cards, alone=listed[device.backend, model_of(device.name)] == 1)
+        _with_ids(device, devices, alone=listed[device.backend, model_of(device.name)] == 1)
         for device in devices
     ]
 
@@ -80,19 +54,15 @@ def _once_a_backend(devices: Sequence[Device]) -> list[Device]:
     return [d for d in devices if api_of[d.backend, model_of(d.name)] == d.api]
 
 
-def _shares_id(device: Device, card: Card) -> bool:
-    if device.uuid and card.uuid:
-        return device.uuid == card.uuid
-    return bool(device.pci) and device.pci == card.pci
-
-
-def _with_ids(device: Device, cards: Sequence[Card], *, alone: bool) -> Device:
-    if device.device_id:
-        matches = [card for card in cards if _shares_id(device, card)]
-    elif alone and device.device_type == "gpu":
-        matches = [card for card in cards if model_of(card.name) == model_of(device.name)]
+def _with_ids(device: Device, others: Sequence[Device], *, alone: bool) -> Device:
+    if device.pci and not device.uuid:
+        same = [other for other in others if other.pci == device.pci and other.uuid]
+    # Vulkan lists the twins that CUDA_VISIBLE_DEVICES hides. OpenGL lists one card of any number.
+    elif alone and not device.device_id and device.device_type == "gpu" and device.api != "opengl":
+        same = [o for o in others if o.device_id and model_of(o.name) == model_of(device.name)]
     else:
-        matches = []
-    if len(matches) != 1:
         return device
-    return replace(device, uuid=device.uuid or matches[0].uuid, pci=device.pci or matches[0].pci)
+    uuids, addresses = {other.uuid for other in same} - {""}, {other.pci for other in same} - {""}
+    if len(uuids) > 1 or len(addresses) > 1:
+        return device
+    return replace(device, uuid=min(uuids, default=""), pci=min(addresses, default=device.pci))

@@ -15,8 +15,7 @@ from typing import Any
 from gpubench.errors import GpubenchError, InputError
 from gpubench.messages import Request
 from gpubench.plan.sweep import PlannedCase
-from gpubench.runner import station
-from gpubench.runner.cards import Card
+from gpubench.runner import relay
 from gpubench.runner.discovery import describe_ops
 from gpubench.runner.hosts import Host, HostLost, LocalHost, Worker
 from gpubench.runner.process import Death, Reply
@@ -35,28 +34,20 @@ class RemoteHost:
         self._files = files
         self._loss = ""
 
-    def nvidia_cards(self) -> list[Card]:
-        return list(self.call(station.nvidia_cards, timeout_s=3 * _CALL_TIMEOUT_S))
-
     def numa_node(self, pci: str) -> int | None:
-        node: int | None = self.call(station.numa_node, pci)
+        node: int | None = self.call(relay.numa_node, pci)
         return node
 
     def start(self, tree: Path | None = None, pci: str = "") -> Worker:
         name = uuid.uuid4().hex
-        self.call(station.start, name, self._files, str((tree or Path.cwd()).resolve()), pci)
+        self.call(relay.start, name, self._files, str((tree or Path.cwd()).resolve()), pci)
         return RemoteWorker(self, name)
 
-    def call(
-        self, function: Callable[..., Any], *args: Any, timeout_s: int = _CALL_TIMEOUT_S
-    ) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
         if not self._loss:
             try:
-                workers = [self._address]
-                answers = self._client.run(
-                    function, *args, workers=workers, callback_timeout=timeout_s
-                )
-                return answers[self._address]
+                where = {"workers": [self._address], "callback_timeout": _CALL_TIMEOUT_S}
+                return self._client.run(function, *args, **where)[self._address]
             except Exception as error:  # Dask has no common class for a peer that has gone
                 self._loss = f"Contact with it was lost ({_brief(error)})."
         raise HostLost(self._loss)
@@ -75,13 +66,13 @@ class RemoteWorker:
         """None is the host's own word, so a host that is gone is never taken for a slow case."""
         request, self._unsent = self._unsent, None
         outcome: Reply | Death | None = self._host.call(
-            station.exchange, self._name, request, max(seconds, _POLL_S)
+            relay.exchange, self._name, request, max(seconds, _POLL_S)
         )
         return outcome
 
     def close(self) -> None:
         with suppress(HostLost):
-            self._host.call(station.close, self._name)
+            self._host.call(relay.close, self._name)
 
 
 @contextmanager
@@ -131,7 +122,7 @@ def _connect(address: str) -> Any:
 
 def _addresses_by_host(client: Any, scheduler: str) -> dict[str, str]:
     try:
-        answers = client.run(station.introduce, on_error="return", callback_timeout=_CALL_TIMEOUT_S)
+        answers = client.run(relay.introduce, on_error="return", callback_timeout=_CALL_TIMEOUT_S)
     except OSError as error:
         raise GpubenchError(
             f"A worker of {scheduler} does not answer ({_brief(error)}). End it, and try again."

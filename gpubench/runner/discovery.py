@@ -10,7 +10,7 @@ from typing import Any
 from gpubench.errors import InputError
 from gpubench.messages import DescribeOps, ListDevices, Request
 from gpubench.model import BACKENDS, Device, OpInfo
-from gpubench.runner.cards import Card, identify, number
+from gpubench.runner.cards import identify, number
 from gpubench.runner.hosts import (
     STARTUP_TIMEOUT_S,
     Host,
@@ -28,7 +28,6 @@ class Inventory:
     host: Host
     numbers: dict[Device, int]  # best first; the numbers hold only if every backend was asked
     absent: dict[str, str]  # for each backend with no device, the cause and the fix
-    census: Sequence[Card] = ()
     numa_nodes: dict[str, int | None] = field(default_factory=dict)  # by PCI address
     lost: str = ""  # why the host could not be asked
 
@@ -65,10 +64,7 @@ def _take_inventory(host: Host, wanted: Collection[str], stop: threading.Event) 
 
     try:
         listings = map_at_once(list_devices, backends, stop)
-        devices = [device for listing in listings for device in listing]
-        needs_census = any(d.device_type == "gpu" and not (d.uuid and d.pci) for d in devices)
-        census = host.nvidia_cards() if needs_census else []
-        numbers = number(identify(devices, census))
+        numbers = number(identify([device for listing in listings for device in listing]))
         nodes = {pci: host.numa_node(pci) for pci in {device.pci for device in numbers} if pci}
     except HostLost as loss:
         return Inventory(host, {}, {}, lost=str(loss))
@@ -77,7 +73,7 @@ def _take_inventory(host: Host, wanted: Collection[str], stop: threading.Event) 
         for backend, listing in zip(backends, listings, strict=True)
         if not listing
     }
-    return Inventory(host, numbers, reasons, census, nodes)
+    return Inventory(host, numbers, reasons, nodes)
 
 
 def _ask_once(host: Host, request: Request, stop: threading.Event, tree: Path | None = None) -> Any:

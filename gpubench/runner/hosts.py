@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from gpubench.errors import GpubenchError
 from gpubench.messages import Refusal, Request
-from gpubench.runner.cards import Card, nvidia_cards
 from gpubench.runner.numa import neighbourhood
 from gpubench.runner.process import Death, Reply, WorkerProcess
 from gpubench.runner.threads import Stopped
@@ -52,8 +51,6 @@ class Host(Protocol):
 
     name: str
 
-    def nvidia_cards(self) -> list[Card]: ...
-
     def numa_node(self, pci: str) -> int | None: ...
 
     def start(self, tree: Path | None = None, pci: str = "") -> Worker:
@@ -63,9 +60,6 @@ class Host(Protocol):
 class LocalHost:
     def __init__(self) -> None:
         self.name = os.environ.get("GPUBENCH_HOST", "").strip() or socket.gethostname()
-
-    def nvidia_cards(self) -> list[Card]:
-        return nvidia_cards()
 
     def numa_node(self, pci: str) -> int | None:
         return neighbourhood(pci).node

@@ -29,6 +29,7 @@ _WORKER = (sys.executable, "-P", "-c", _BOOT, "gpubench.worker", str(_PACKAGE_PA
 # the parent's pipe to close, and then ends the group, with whatever users' code has started.
 _GUARD = (sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1); os.killpg(0, 9)")
 
+_DUMP_HEADS = (b"Stack (most recent call first)", b"Current thread 0x")
 _LAST_LINES = 5
 _LINE_BYTES = 300
 _EXIT_WAIT_S = 10.0  # a process stuck in a driver may outlive even SIGKILL
@@ -115,8 +116,13 @@ class WorkerProcess:
         assert self._process.stderr
         with self._process.stderr as pipe:
             while line := pipe.readline(_LINE_BYTES):
+                if line.startswith(_DUMP_HEADS):
+                    break
                 if line.strip():
                     self._last_lines.append(line)
+            # Of Python's stack dump, only the innermost frame says anything to a user.
+            frames = [line for line in pipe if line.startswith(b"  File ")]
+            self._last_lines.extend(frames[:1])
 
     def _death(self) -> Death:
         try:

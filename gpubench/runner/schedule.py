@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from gpubench.model import BACKENDS, Device
 from gpubench.plan.sweep import PlannedCase
-from gpubench.runner.cards import model_of
 from gpubench.runner.discovery import Inventory, discover
 from gpubench.runner.hosts import Host, LocalHost
 from gpubench.runner.selectors import ALL, BEST, is_index, select
@@ -136,13 +135,16 @@ def _remarks(chosen: dict[_Want, list[Device]], inventory: Inventory) -> Iterato
     used = {device for devices in chosen.values() for device in devices}
     if not named and (idle := _idle_gpus(used, inventory)):
         yield f"Not used: {idle}. `--device all` takes every GPU.", False
+    yield from ((note, False) for note in _anonymous_twins(used, inventory))
+
+
+def _anonymous_twins(used: set[Device], inventory: Inventory) -> Iterator[str]:
     for device in used:
-        twins = sum(model_of(card.name) == model_of(device.name) for card in inventory.census)
-        if twins > 1 and not device.device_id:
+        twins = sum(other.name == device.name for other in inventory.devices(device.backend))
+        if twins > 1 and device.device_type == "gpu" and not device.device_id:
             yield (
                 f"{device.backend} cannot tell the {twins} cards of {device.name} apart, and "
-                "ignores CUDA_VISIBLE_DEVICES. Its rows have no UUID and no telemetry.",
-                False,
+                "ignores CUDA_VISIBLE_DEVICES. Its rows have no UUID and no telemetry."
             )
 
 

@@ -15,7 +15,6 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from gpubench.messages import Done, Job, Open, Refusal, Request
-from gpubench.runner.cards import Card
 from gpubench.runner.hosts import LocalHost, Worker
 from gpubench.runner.process import Death, Reply
 from gpubench.version import __version__
@@ -92,10 +91,6 @@ _relays: dict[str, _Relay] = {}
 def introduce() -> tuple[str, str]:
     """Keep this name and its answer: it is how different versions recognise each other."""
     return __version__, LocalHost().name
-
-
-async def nvidia_cards() -> list[Card]:
-    return await asyncio.to_thread(LocalHost().nvidia_cards)
 
 
 def numa_node(pci: str) -> int | None:

@@ -1,0 +1,18 @@
+from tests.runner.rigs import command, write_config, write_op
+
+
+def test_small_operands_the_result_and_the_error_are_printed(tmp_path):
+    config = write_config(tmp_path, ops="[matmul]", sizes="[4x3x5]", data="integers")
+    done = command("verify", config, cwd=tmp_path)
+    assert done.returncode == 0
+    assert sum(line.endswith(" =") for line in done.stdout.splitlines()) >= 3
+    assert "error 0, tolerance" in done.stdout
+    assert list(tmp_path.iterdir()) == [config]
+
+
+def test_a_wrong_result_exits_3_and_a_shared_reason_is_said_once(tmp_path):
+    body = "if x.size > 100: raise ValueError('too long')\nout[-1] += 1"
+    done = command("verify", write_op(tmp_path, body, sizes=[100, 200, 300]), cwd=tmp_path)
+    assert done.returncode == 3
+    assert done.stdout.count("too long") == 1
+    assert done.stdout.splitlines()[-1] == "3 cases: 1 wrong, 2 error"

@@ -1,0 +1,97 @@
+"""Hosts with the cards and the faults that a test machine lacks. They measure nothing."""
+
+import time
+from collections import namedtuple
+from dataclasses import replace
+
+from gpubench.messages import Done, Job, ListDevices, Open, Refusal
+from gpubench.model import Device, Result, Status
+from gpubench.plan.sweep import Selection, make_plan
+from gpubench.runner.gate import Gate
+from gpubench.runner.hosts import LocalHost
+from gpubench.runner.outputs import Output
+from gpubench.runner.process import Reply
+from gpubench.runner.run import RunOptions, execute
+from gpubench.runner.schedule import make_schedule
+from gpubench.runner.supervisor import Quiet
+
+Card = namedtuple("Card", "name uuid pci")
+H100 = "NVIDIA H100 80GB HBM3"
+CARDS = [Card(H100, f"GPU-{n}{n}{n}{n}abcd-0000", f"0000:{n}b:00.0") for n in range(1, 5)]
+CPU = Device("cpu", "numpy", 0, "Xeon", "cpu")
+POCL = Device("opencl", "opencl", 9, "pthread-Xeon", "cpu")
+
+
+def seen_by(backend, cards, api=None):
+    """The cards as that backend lists them. wgpu gives no ids."""
+    devices = [
+        Device(backend, api or backend, ordinal, card.name, "discrete", "580", card.uuid, card.pci)
+        for ordinal, card in enumerate(cards)
+    ]
+    return [replace(d, uuid="", pci="") for d in devices] if backend == "webgpu" else devices
+
+
+def node(cards, **options):
+    devices = [*seen_by("cuda", cards), *seen_by("opencl", cards), POCL]
+    return SimulatedHost([CPU, *devices, *seen_by("webgpu", cards, "vulkan")], **options)
+
+
+def steady(device, case):
+    return Result(Status.OK, time_s=1e-3, noise=0.001, samples=100)
+
+
+class SimulatedHost(LocalHost):
+    """`serve(device, case)` gives a Result, a Done, or None to hang."""
+
+    def __init__(self, devices, serve=steady, refuses=(), name="node"):
+        self.name, self.devices = name, devices
+        self.serve, self.refuses = serve, refuses
+        self.listed, self.opened, self.loaded, self.together = [], [], [], []
+
+    def numa_node(self, pci):
+        return int(pci[5]) // 3
+
+    def start(self, tree=None, pci=""):
+        return _Worker(self, tree)
+
+
+class _Worker:
+    def __init__(self, host, tree):
+        self.host, self.tree, self.device = host, tree, None
+
+    def send(self, request):
+        host = self.host
+        match request:
+            case ListDevices(backend):
+                host.listed.append(backend)
+                devices = [device for device in host.devices if device.backend == backend]
+                self.answer = devices or Refusal("No driver. Install one.")
+            case Open(device):
+                self.device = device
+                host.opened.append((device, self.tree))
+                host.loaded.append(device)
+                host.together.append(list(host.loaded))
+                broken = device.backend in host.refuses or device.uuid in host.refuses
+                self.answer = Refusal("NVRTC is missing. Install it.") if broken else "open"
+            case Job(case):
+                outcome = host.serve(self.device, case)
+                self.answer = Done(outcome) if isinstance(outcome, Result) else outcome
+
+    def poll(self, seconds):
+        return time.sleep(seconds) if self.answer is None else Reply(self.answer)
+
+    def close(self):
+        if self.device:
+            self.host.loaded.remove(self.device)
+
+
+def schedule_on(*hosts, **keys):
+    plan = make_plan({"ops": "add", "sizes": 8} | keys, Selection(), describe=None)
+    return make_schedule(plan.cases, hosts)
+
+
+def run_on(*hosts, output=None, options=None, gate=None, **keys):
+    schedule = schedule_on(*hosts, **keys)
+    return execute(
+        schedule, output or Output(None), options or RunOptions(), gate or Gate(), Quiet()
+    )
