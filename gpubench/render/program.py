@@ -4,16 +4,13 @@ import re
 from typing import Any
 
 import pandas as pd
-from rich import box
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from gpubench.render.console import plain
 from gpubench.units import format_bytes, format_seconds, three_digits
 
 _MOST_TRACED_ROWS = 30
-_LONGEST_KERNEL_NAME = 72
+_FIGURES = ("calls", "total", "share", "median", "bytes", "GB/s", "GFLOP/s")
 _QUALIFIER = re.compile(r"\b(?:\w+::)+(?=[A-Za-z_])")
 
 
@@ -55,19 +52,29 @@ def _print_names(names: pd.DataFrame, total: dict[Any, Any] | None, console: Con
         lines.append({"name": f"({len(hidden)} more in the CSV)", **rest})
     if total:
         lines.append({"name": total["op"], **_sums(total["samples"], busy_s, busy_s)})
-    console.print(_table(lines))
+    _print_table(lines, console)
 
 
-def _table(lines: list[dict[str, str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("name", overflow="fold")
-    figures = ("calls", "total", "share", "median", "bytes", "GB/s", "GFLOP/s")
-    shown = [figure for figure in figures if any(line.get(figure) for line in lines)]
-    for figure in shown:
-        table.add_column(figure, justify="right", no_wrap=True)
-    for line in lines:
-        table.add_row(plain(line["name"]), *(Text(line.get(figure, "")) for figure in shown))
-    return table
+def _print_table(lines: list[dict[str, str]], console: Console) -> None:
+    """Kernel names are long: one that does not fit beside its figures has a line above them."""
+    widths = {
+        figure: max(len(figure), width)
+        for figure in _FIGURES
+        if (width := max(len(line.get(figure, "")) for line in lines))
+    }
+    heading = {name: name for name in ("name", *widths)}
+    room = max(console.width - sum(widths.values()) - 2 * len(widths), len("name"))
+    name_width = min(max(plain(line["name"]).cell_len for line in [heading, *lines]), room)
+    for line in [heading, *lines]:
+        name = plain(line["name"], "bold" if line is heading else "")
+        if name.cell_len > name_width:
+            name.truncate(console.width, overflow="ellipsis")
+            console.print(name, soft_wrap=True)
+            name = plain("")
+        name.align("left", name_width)
+        name.append("".join(f"  {line.get(figure, ''):>{widths[figure]}}" for figure in widths))
+        name.rstrip()
+        console.print(name, soft_wrap=True)
 
 
 def _cells(row: dict[Any, Any], busy_s: float) -> dict[str, str]:
@@ -92,12 +99,11 @@ def _sums(calls: float, seconds: float, busy_s: float) -> dict[str, str]:
 
 
 def _short_name(row: dict[Any, Any]) -> str:
-    name = str(row["op"])
+    name = str(row["op"]).replace("\n", " ")
     if row["impl"] == "region":
         by_host = row["clock"] == "host" and row["api"]
-        return f"[{name}]" + (" host clock" if by_host else "")
-    name = _QUALIFIER.sub("", name)
-    return name if len(name) <= _LONGEST_KERNEL_NAME else name[: _LONGEST_KERNEL_NAME - 1] + "…"
+        return f"[{name}]" + (" (host clock)" if by_host else "")
+    return _QUALIFIER.sub("", name)
 
 
 def _summary(total: dict[Any, Any]) -> list[str]:

@@ -1,0 +1,143 @@
+"""`gpubench profile`: where a program's GPU time goes."""
+
+import importlib.util
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpubench.errors import GpubenchError, InputError
+from gpubench.render.console import console, plain, print_warning
+
+if TYPE_CHECKING:
+    from gpubench.profiler.launch import ProgramRun
+    from gpubench.profiler.rows import Row
+
+
+def profile(
+    script: Annotated[str, typer.Argument(help="The Python script to run.")],
+    args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The profile. By default, dated, in results/."
+        ),
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace existing files.")] = False,
+) -> None:
+    """Run a Python script, and show where its GPU time goes.
+
+    Records every CUDA kernel, copy and memset, and each gpubench.region on any backend.
+
+    Example: gpubench profile -o before.csv --trace t.json train.py --epochs 1
+    """
+    from gpubench.profiler.launch import run_program
+    from gpubench.profiler.rows import profile_rows
+    from gpubench.runner.outputs import dated_path
+    from gpubench.store.writer import ProfileWriter
+
+    path = output or dated_path(Path(script).stem)
+    _check_paths(Path(script), [path, trace] if trace else [path], force)
+    provenance = _provenance(script)
+    if trace:
+        _check_writable(trace)
+    with ProfileWriter(path, force=force) as writer:
+        run = run_program(script, args or [])
+        rows = [provenance | row for row in profile_rows(run)]
+        for row in rows:
+            writer.append(row)
+    if trace:
+        _write_trace(run, trace)
+    _print_table(rows)
+    _print_warnings(run)
+    written = f"Wrote {path}" + (f" and {trace}" if trace else "")
+    console(stderr=True).print(plain(written), soft_wrap=True)
+    raise typer.Exit(run.exit_status)
+
+
+def _provenance(script: str) -> "Row":
+    from gpubench.runner.hosts import LocalHost
+    from gpubench.runner.tasks import git_commit
+
+    return {
+        "run_id": uuid.uuid4().hex[:12],
+        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "host": LocalHost().name,
+        "git_commit": git_commit(Path(script).parent),
+        "config": script,
+    }
+
+
+def _check_paths(script: Path, outputs: list[Path], force: bool) -> None:
+    if not script.exists() or (script.is_dir() and not (script / "__main__.py").exists()):
+        raise InputError(
+            f"There is no script {script}. Give the path of a Python file, without `python`, "
+            "as in: gpubench profile train.py --epochs 1"
+        )
+    if len({path.resolve() for path in [script, *outputs]}) <= len(outputs):
+        raise InputError("The script, the profile and the trace must be different files.")
+    for path in outputs:
+        if path.is_file() and not force:
+            raise InputError(f"{path} exists. Use --force to replace it, or choose another file.")
+
+
+def _check_writable(trace: Path) -> None:
+    """Before the script runs, and leaving the file as it is."""
+    try:
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        existed = trace.exists()
+        trace.open("a").close()
+        if not existed:
+            trace.unlink()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {trace}: {error.strerror}. Choose another file with --trace."
+        ) from error
+
+
+def _write_trace(run: "ProgramRun", path: Path) -> None:
+    from gpubench.render.trace import write_trace
+
+    try:
+        with path.open("w", encoding="utf-8") as file:
+            write_trace(run, file)
+    except OSError as error:
+        raise GpubenchError(
+            f"Cannot write {path}: {error.strerror}. The profile itself is whole."
+        ) from error
+
+
+def _print_table(rows: list["Row"]) -> None:
+    """From a copy read back as `show` would, since the output may be /dev/null or a pipe."""
+    from gpubench.render.program import print_program
+    from gpubench.store.reader import read_profiles
+    from gpubench.store.writer import ProfileWriter
+
+    with tempfile.TemporaryDirectory(prefix="gpubench-") as folder:
+        with ProfileWriter(Path(folder, "profile.csv")) as writer:
+            for row in rows:
+                writer.append(row)
+        print_program(read_profiles([writer.path], warn=print_warning), console())
+
+
+def _print_warnings(run: "ProgramRun") -> None:
+    for warning in run.recording.warnings:
+        print_warning(warning)
+    backends = {series.device.backend for series in run.recording.series} - {"cpu"}
+    if backends and "cuda" not in backends:
+        return  # a program for OpenCL or WebGPU misses nothing
+    if sys.platform != "linux":
+        print_warning("Only regions are recorded here: cupti-python, for CUDA, needs Linux.")
+    elif importlib.util.find_spec("cupti") is None:
+        print_warning(
+            "Only regions are recorded, as cupti-python is not installed. For every CUDA kernel "
+            "and copy, run this in gpubench's folder: pip install '.[cupti13]' (or cupti12, "
+            "for CUDA 12)."
+        )

@@ -1,0 +1,97 @@
+"""Runs a script as `python script.py args` would, with recording turned on."""
+
+import ctypes
+import functools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpubench.profiler.recording import Recording, read_recording
+from gpubench.profiler.spool import FOLDER_VARIABLE
+
+_STARTUP = Path(__file__).with_name("startup")
+_INTERRUPT_GRACE_S = 2.0
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class ProgramRun:
+    script: str
+    returncode: int  # negative for the signal that ended it
+    start_ns: int
+    end_ns: int
+    recording: Recording
+
+    @property
+    def exit_status(self) -> int:
+        """As a shell reports it."""
+        return self.returncode if self.returncode >= 0 else 128 - self.returncode
+
+    @property
+    def problems(self) -> list[str]:
+        """Why this is not the record of a whole run."""
+        ending = [f"The script ended with status {self.exit_status}."] if self.returncode else []
+        return ending + self.recording.losses
+
+
+def run_program(script: str, arguments: Sequence[str]) -> ProgramRun:
+    with tempfile.TemporaryDirectory(prefix="gpubench-", ignore_cleanup_errors=True) as folder:
+        paths = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+        variables = os.environ | {"PYTHONPATH": paths, FOLDER_VARIABLE: folder}
+        start_ns = time.perf_counter_ns()
+        command = [sys.executable, "--", script, *arguments]
+        child = subprocess.Popen(command, env=variables, close_fds=False, preexec_fn=_leash())
+        with _signals_passed_to(child):
+            child.wait()
+            end_ns = time.perf_counter_ns()
+            recording = read_recording(Path(folder))
+    return ProgramRun(script, child.returncode, start_ns, end_ns, recording)
+
+
+def _leash() -> Callable[[], object] | None:
+    """Where the system can, killing this command kills the script, as killing Python would."""
+    if sys.platform != "linux":
+        return None
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+@contextmanager
+def _signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """The script decides what a signal means; this process lives on to write the profile."""
+
+    def forward(number: int, _frame: object) -> None:
+        if number != signal.SIGINT:
+            child.send_signal(number)
+        elif not _in_foreground():
+            # Sent to the whole group, it has reached the script too: let that one take effect.
+            timer = threading.Timer(_INTERRUPT_GRACE_S, child.send_signal, [number])
+            timer.daemon = True
+            timer.start()
+
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    previous = {number: signal.signal(number, forward) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    """Whether Ctrl-C at a terminal reaches the script by itself."""
+    if sys.platform == "win32":
+        return True
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,149 @@
+"""Times a process's regions, each by the best clock that its queue has."""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpubench.errors import InputError
+from gpubench.model import Flag
+from gpubench.profiler import cuda, waits
+from gpubench.profiler.spool import HOST, SPAN, UNKNOWN, Label, Spool
+from gpubench.profiler.timeline import Clock, Pending, Timeline
+
+
+@dataclass(frozen=True)
+class _Timer:
+    """By the device's clock where there is a timeline; else by the host's, around waits."""
+
+    wait: Callable[[], None]
+    device: str = HOST.name
+    timeline: Timeline | None = None
+    flag: str = ""
+
+
+class Recorder:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._timers: dict[object, _Timer] = {}
+        self._lock = threading.RLock()
+
+    def begin(
+        self, name: str, queue: object, size: int | None, flops: int | None
+    ) -> Callable[[], None]:
+        """Start a span, and return what ends it."""
+        timer = self._timer(queue)
+        if timer is None:
+            self._warn_of_capture(name)
+            return lambda: None
+        clock = "device" if timer.timeline else "host"
+        label = self._spool.number(Label(name, "region", timer.device, clock, timer.flag))
+        thread = threading.get_native_id() % 2**32
+        counts = (UNKNOWN if size is None else size, UNKNOWN if flops is None else flops)
+
+        def record(start_ns: int, end_ns: int) -> None:
+            self._spool.write(SPAN.pack(label, thread, start_ns, end_ns, *counts))
+
+        end = _by_device(timer.timeline, record) if timer.timeline else _by_host(timer.wait, record)
+        return functools.partial(self._end, end, queue)
+
+    def close(self) -> None:
+        for timer in tuple(self._timers.values()):
+            if timer.timeline:
+                timer.timeline.settle()
+
+    def _end(self, end: Callable[[], None], queue: object) -> None:
+        try:
+            if _capturing(queue):
+                self._spool.drop(1)
+            else:
+                end()
+        except Exception:  # a lost device is for the program's own calls to report
+            self._spool.drop(1)
+
+    @functools.cache  # noqa: B019, as a recorder lasts as long as its process
+    def _warn_of_capture(self, name: str) -> None:
+        self._spool.warn(
+            f"Region {name!r} was entered while a CUDA graph was captured, where nothing runs, "
+            "and those calls are left out. Put it around the graph's launch."
+        )
+
+    def _timer(self, queue: Any) -> _Timer | None:
+        if _capturing(queue):
+            return None
+        if queue is None:
+            return _Timer(waits.wait_for_all)
+        if place := cuda.locate(queue):
+            return self._kept(
+                place, lambda: self._timed(cuda.StreamClock(*place), cuda.synchronize)
+            )
+        if _is(queue, "pyopencl", "CommandQueue"):
+            return self._kept(queue.int_ptr, lambda: self._opencl_timer(queue))
+        if _is(queue, "wgpu", "GPUDevice") or _is(queue, "wgpu", "GPUQueue"):
+            queue = getattr(queue, "queue", queue)
+            return self._kept(queue, lambda: self._webgpu_timer(queue))
+        if callable(getattr(queue, "synchronize", None)):
+            return _Timer(queue.synchronize)
+        raise InputError(
+            f"A region cannot time a {type(queue).__name__}. Give it a CuPy or PyTorch stream, "
+            "a PyOpenCL queue, a wgpu queue or device, or none."
+        )
+
+    def _kept(self, key: object, make: Callable[[], _Timer]) -> _Timer:
+        with self._lock:
+            if key not in self._timers:
+                self._timers[key] = make()
+            return self._timers[key]
+
+    def _opencl_timer(self, queue: Any) -> _Timer:
+        from gpubench.profiler import opencl
+
+        return self._timed(opencl.QueueClock(queue), opencl.retained(queue).finish)
+
+    def _webgpu_timer(self, queue: Any) -> _Timer:
+        from gpubench.profiler import webgpu
+
+        clock, wait = webgpu.QueueClock(queue), waits.webgpu_wait(queue)
+        if clock.has_timestamps:
+            return self._timed(clock, wait)
+        self._spool.describe(clock.key, clock.device)
+        return _Timer(wait, clock.key)
+
+    def _timed(self, clock: Clock, wait: Callable[[], None]) -> _Timer:
+        self._spool.describe(clock.key, clock.device)
+        timeline = Timeline(clock, self._spool.drop)
+        if not timeline.agrees_with_host:
+            return _Timer(wait, clock.key, flag=Flag.CLOCK_MISMATCH)
+        self._spool.hold(True)
+        return _Timer(wait, clock.key, timeline)
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _capturing(queue: object) -> bool:
+    if queue is None:
+        return cuda.capturing()
+    place = cuda.locate(queue)
+    return place is not None and cuda.stream_is_capturing(place[1])
+
+
+def _by_device(timeline: Timeline, record: Callable[[int, int], None]) -> Callable[[], None]:
+    entered_ns = time.perf_counter_ns()
+    start = timeline.clock.stamp()
+    return lambda: timeline.add(Pending(start, timeline.clock.stamp(), entered_ns, record))
+
+
+def _by_host(wait: Callable[[], None], record: Callable[[int, int], None]) -> Callable[[], None]:
+    wait()  # for work queued earlier, which is not this region's
+    start_ns = time.perf_counter_ns()
+
+    def end() -> None:
+        wait()
+        record(start_ns, time.perf_counter_ns())
+
+    return end

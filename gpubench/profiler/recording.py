@@ -1,0 +1,88 @@
+"""All that a program's processes recorded, read back from their spools."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubench.model import Device
+from gpubench.profiler.names import readable_name
+from gpubench.profiler.spool import HOST, SPAN_FIELDS, UNWRITTEN, Label
+
+Spans = NDArray[np.void]
+_SPAN = np.dtype([(name, f"<{code}") for name, code in SPAN_FIELDS.items()])
+
+
+@dataclass(frozen=True)
+class Series:
+    """The calls of one name, by one process."""
+
+    label: Label
+    device: Device
+    process: int
+    spans: Spans
+
+
+@dataclass
+class Recording:
+    series: list[Series] = field(default_factory=list)
+    dropped: int = 0
+    warnings: list[str] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)  # why records are missing, uncounted
+
+
+def read_recording(folder: Path) -> Recording:
+    recording = Recording()
+    for notes in sorted(folder.glob("*.notes")):
+        _read_process(notes, recording)
+    if (folder / UNWRITTEN).exists():
+        recording.losses.append(
+            f"Records could not be written under {folder.parent}. Free some space there, "
+            "or set TMPDIR to another folder."
+        )
+    recording.warnings = list(dict.fromkeys(recording.warnings))
+    recording.losses = list(dict.fromkeys(recording.losses))
+    return recording
+
+
+def _read_process(path: Path, recording: Recording) -> None:
+    notes = _read_notes(path)
+    recording.dropped += sum(notes["dropped"])
+    recording.warnings += notes["warning"]
+    recording.losses += notes["loss"]
+    if notes["holding"] and notes["holding"][-1]:
+        recording.losses.append(
+            "A process was killed or outlived the script, and its last records may be missing."
+        )
+    devices = {HOST.name: HOST} | {key: Device(**fields) for key, fields in notes["device"]}
+    labels = {number: Label(*fields) for number, *fields in notes["label"]}
+    process = int(path.stem.partition("-")[0])
+    for spans in _by_label(path.with_suffix(".spans")):
+        label = labels.get(int(spans["label"][0]))
+        if label is None or label.device not in devices:
+            recording.dropped += len(spans)
+            continue
+        if label.kind == "kernel":
+            label = label._replace(name=readable_name(label.name))
+        recording.series.append(Series(label, devices[label.device], process, spans))
+
+
+def _read_notes(path: Path) -> dict[str, list[Any]]:
+    kinds = ("label", "device", "dropped", "warning", "loss", "holding")
+    notes: dict[str, list[Any]] = {kind: [] for kind in kinds}
+    for line in path.read_bytes().split(b"\n")[:-1]:  # what follows the last newline is torn
+        kind, value = json.loads(line)
+        notes[kind].append(value)
+    return notes
+
+
+def _by_label(path: Path) -> list[Spans]:
+    count = path.stat().st_size // _SPAN.itemsize if path.exists() else 0
+    if not count:
+        return []
+    spans = np.fromfile(path, _SPAN, count)
+    spans = spans[np.argsort(spans["label"], kind="stable")]
+    return np.split(spans, np.flatnonzero(np.diff(spans["label"])) + 1)

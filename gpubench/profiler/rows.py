@@ -1,0 +1,145 @@
+"""A program's recording as rows of a profile: one a name, and a total for each device."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubench.model import Case, Device, Flag, Status
+from gpubench.profiler.launch import ProgramRun
+from gpubench.profiler.recording import Series, Spans
+from gpubench.profiler.spool import HOST, UNKNOWN
+
+Row = dict[str, object]
+
+_TOTAL = "(total)"
+_MOST_SAMPLES = 200
+_MAD_TO_DEVIATION = 1.4826
+
+
+def profile_rows(run: ProgramRun) -> Iterator[Row]:
+    by_device: dict[Device, list[Series]] = defaultdict(list)
+    for series in run.recording.series:
+        by_device[series.device].append(series)
+    dropped = run.recording.dropped
+    if not by_device:
+        yield _identity(_TOTAL, "total", HOST) | {
+            "status": Status.ERROR if run.problems else Status.SKIPPED,
+            "reason": " ".join([*run.problems, "No CUDA work and no region was recorded."]),
+            "dropped_samples": dropped,
+        }
+    for device in sorted(by_device, key=lambda device: (device == HOST, repr(device))):
+        by_name: dict[tuple[str, str], list[Series]] = defaultdict(list)
+        for series in by_device[device]:
+            by_name[series.label.name, series.label.kind].append(series)
+        card = {"device_id": _device_id(device, by_device)}
+        for (name, kind), group in sorted(by_name.items()):
+            yield _identity(name, kind, device) | card | _figures(group)
+        total = _total(by_device[device], run) | {"dropped_samples": dropped}
+        yield _identity(_TOTAL, "total", device) | card | total
+        dropped = 0  # whose they were is not known, so the first total has them all
+
+
+def covered_ns(spans: Spans) -> int:
+    """The time inside at least one span, however they nest and overlap."""
+    order = np.argsort(spans["start"], kind="stable")
+    starts, reach = spans["start"][order], np.maximum.accumulate(spans["end"][order])
+    gaps = np.maximum(starts[1:] - reach[:-1], 0)
+    return int(reach[-1] - starts[0] - gaps.sum())
+
+
+def _device_id(device: Device, devices: Iterable[Device]) -> str:
+    """Cards of one model are never pooled, even where their API gives them no identity."""
+    twins = sum((other.name, other.backend) == (device.name, device.backend) for other in devices)
+    return device.device_id or (f"{device.api}-{device.ordinal}" if twins > 1 else "")
+
+
+def _identity(name: str, kind: str, device: Device) -> Row:
+    # A program's calls have no one dtype or shape, and a key's parts have no slashes.
+    escaped = name.replace("%", "%25").replace("/", "%2F")
+    return {
+        "case": Case(escaped, device.backend, kind, "any", (1,)).key,
+        "op": name,
+        "family": "profile",
+        "backend": device.backend,
+        "api": device.api,
+        "impl": kind,
+        "round": 1,
+        "status": Status.OK,
+        "flags": (Flag.UNCHECKED,),
+        "device": device.name,
+        "device_type": device.device_type,
+        "driver": device.driver,
+    }
+
+
+def _figures(group: Sequence[Series]) -> Row:
+    spans = _joined(group)
+    seconds = (spans["end"] - spans["start"]) / 1e9
+    median = float(np.median(seconds))
+    deviation = _MAD_TO_DEVIATION * float(np.median(np.abs(seconds - median)))
+    spread = np.linspace(0, len(seconds) - 1, min(len(seconds), _MOST_SAMPLES)).astype(int)
+    size, gb_per_s = _amount_and_rate(spans["bytes"], seconds)
+    flops, gflop_per_s = _amount_and_rate(spans["flops"], seconds)
+    return {
+        "flags": (*sorted({series.label.flag for series in group} - {""}), Flag.UNCHECKED),
+        "time_s": median,
+        "clock": _clock(group),
+        "noise": deviation / median if median and len(seconds) > 1 else None,
+        "samples": len(seconds),
+        "samples_s": tuple(seconds[spread].tolist()),
+        "sampling_s": sum(map(_spent_ns, group)) / 1e9,
+        "first_call_s": float(seconds[spans["start"].argmin()]),
+        "bytes": size,
+        "flops": flops,
+        "gb_per_s": gb_per_s,
+        "gflop_per_s": gflop_per_s,
+    }
+
+
+def _spent_ns(series: Series) -> int:
+    spans = series.spans
+    if series.label.kind != "region":
+        return int((spans["end"] - spans["start"]).sum())
+    # A region inside itself, as in recursion, is time spent once.
+    spans = spans[np.argsort(spans["track"], kind="stable")]
+    return sum(map(covered_ns, np.split(spans, np.flatnonzero(np.diff(spans["track"])) + 1)))
+
+
+def _amount_and_rate(
+    amounts: NDArray[np.int64], seconds: NDArray[np.float64]
+) -> tuple[int | None, float | None]:
+    """The mean amount of a call, and billions of it a second."""
+    known = amounts != UNKNOWN
+    amounts, seconds = amounts[known], seconds[known]
+    if not len(amounts):
+        return None, None
+    # Where calls differ in size, the median time belongs to none of them in particular.
+    typical_s = np.median(seconds) if amounts.min() == amounts.max() else seconds.mean()
+    mean = float(amounts.mean())
+    return round(mean), float(mean / typical_s / 1e9) if typical_s else None
+
+
+def _total(group: Sequence[Series], run: ProgramRun) -> Row:
+    # Regions hold the gaps between their kernels too, so they count only where none was traced.
+    counted = [series for series in group if series.label.kind != "region"] or group
+    spans = _joined(counted)
+    return {
+        # A run cut short took less time, and must not pass for a faster one.
+        "status": Status.ERROR if run.problems else Status.OK,
+        "reason": " ".join(run.problems),
+        "time_s": covered_ns(spans) / 1e9,
+        "clock": _clock(counted),
+        "samples": len(spans),
+        "sampling_s": int(spans["end"].max() - spans["start"].min()) / 1e9,
+        "wall_s": (run.end_ns - run.start_ns) / 1e9,
+    }
+
+
+def _joined(group: Sequence[Series]) -> Spans:
+    return np.concatenate([series.spans for series in group])
+
+
+def _clock(group: Sequence[Series]) -> str:
+    return "device" if all(series.label.clock == "device" for series in group) else "host"

@@ -1,0 +1,92 @@
+"""What a profiled process writes as it goes, so that it outlasts a crash.
+
+Each process has two files in the run's folder: `.spans`, of fixed-size records, and `.notes`,
+of JSON lines that give their names, devices and mishaps.
+"""
+
+import json
+import os
+import struct
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from gpubench.model import Device
+
+FOLDER_VARIABLE = "GPUBENCH_SPOOL"
+UNWRITTEN = "unwritten"  # an empty file, which even a full disk has room for
+UNKNOWN = -1  # bytes or flops that nobody gave
+HOST = Device("cpu", "", 0, "host", "cpu")
+
+# Times are nanoseconds of time.perf_counter_ns, which all processes of a machine share.
+SPAN_FIELDS = {"label": "I", "track": "I", "start": "q", "end": "q", "bytes": "q", "flops": "q"}
+SPAN = struct.Struct("<" + "".join(SPAN_FIELDS.values()))
+
+
+class Label(NamedTuple):
+    name: str
+    kind: str  # kernel, copy, memset or region
+    device: str  # a key that `Spool.describe` explains
+    clock: str = "device"
+    flag: str = ""
+
+
+class Spool:
+    """Unbuffered and append-only, so any thread may write, and a fork inherits nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stem = f"{os.getpid()}-{os.urandom(4).hex()}"
+        self._files: dict[str, int] = {}
+        self._labels: dict[Label, int] = {}
+        self._described: set[str] = set()
+        self._lock = threading.RLock()
+
+    def number(self, label: Label) -> int:
+        """What stands for the label in a span."""
+        with self._lock:
+            if label not in self._labels:
+                self._labels[label] = len(self._labels)
+                self._note("label", [self._labels[label], *label])
+            return self._labels[label]
+
+    def write(self, spans: bytes) -> None:
+        self._append("spans", spans)
+
+    def describe(self, key: str, device: Device) -> None:
+        if key not in self._described:
+            self._described.add(key)
+            self._note("device", [key, asdict(device)])
+
+    def drop(self, count: int) -> None:
+        if count:
+            self._note("dropped", count)
+
+    def warn(self, message: str) -> None:
+        self._note("warning", message)
+
+    def lose(self, reason: str) -> None:
+        """Say that an unknown number of records is missing."""
+        self._note("loss", reason)
+
+    def hold(self, holding: bool) -> None:
+        """Say whether there may be records that a sudden end would lose."""
+        self._note("holding", holding)
+
+    def _note(self, kind: str, value: object) -> None:
+        self._append("notes", (json.dumps([kind, value]) + "\n").encode())
+
+    def _append(self, suffix: str, data: bytes) -> None:
+        with self._lock:
+            try:
+                if suffix not in self._files:
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+                    self._files[suffix] = os.open(self._folder / f"{self._stem}.{suffix}", flags)
+                if self._files[suffix] >= 0 and os.write(self._files[suffix], data) < len(data):
+                    raise OSError
+            except OSError:
+                self._files[suffix] = -1  # whatever followed a torn record would be misread
+                with suppress(OSError):
+                    (self._folder / UNWRITTEN).touch()

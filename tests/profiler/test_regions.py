@@ -1,0 +1,116 @@
+"""Regions, recorded in this process."""
+
+import asyncio
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from gpubench import region
+from gpubench.errors import InputError
+from gpubench.profiler import regions
+from gpubench.profiler.recorder import Recorder
+from gpubench.profiler.recording import read_recording
+from gpubench.profiler.spool import Spool
+from gpubench.profiler.timeline import Pending, Timeline
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    """Turns recording on. Calling it gives each name's spans."""
+    monkeypatch.setattr(regions, "recorder", Recorder(Spool(tmp_path)))
+    return lambda: {series.label.name: series.spans for series in read_recording(tmp_path).series}
+
+
+def test_outside_a_profile_a_region_touches_nothing():
+    with region("step", queue=object()):
+        assert region("step")(len) is len
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"name": len},
+        {"name": ""},
+        {"name": "a", "bytes": "1MB"},
+        {"name": "a", "flops": -1},
+        {"name": "a", "bytes": float("nan")},
+        {"name": "a", "stream": 1, "queue": 1},
+        {"name": "a", "queue": 7},
+    ],
+)
+def test_a_wrong_argument_is_refused(recorded, arguments):
+    with pytest.raises(InputError, match="egion"), region(**arguments):
+        pass
+
+
+def test_a_region_ended_by_an_exception_is_kept_with_its_counts(recorded):
+    with pytest.raises(KeyError), region("a", bytes=np.int64(8), flops=2e9):
+        raise KeyError
+    assert recorded()["a"][["bytes", "flops"]].tolist() == [(8, 2 * 10**9)]
+
+
+def test_one_region_serves_many_threads_at_once(recorded):
+    shared, together = region("shared"), threading.Barrier(4)
+
+    def work():
+        for _ in range(25):
+            with shared, shared:
+                together.wait()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert np.unique(recorded()["shared"]["track"], return_counts=True)[1].tolist() == [50] * 4
+
+
+def test_a_decorator_covers_the_work_of_coroutines_and_generators(recorded):
+    @region("coroutine")
+    async def wait():
+        return await asyncio.sleep(0.02, "done")
+
+    @region("generator")
+    def generate():
+        yield time.sleep(0.02)
+
+    assert (asyncio.run(wait()), list(generate()), wait.__name__) == ("done", [None], "wait")
+    spans = np.concatenate([recorded()["coroutine"], recorded()["generator"]])
+    assert min(spans["end"] - spans["start"]) > 19e6
+
+
+def test_any_other_stream_is_waited_for_and_its_failure_counted(recorded, tmp_path):
+    class LostStream:
+        waits = 0
+
+        def synchronize(self):
+            self.waits += 1
+            if self.waits > 1:
+                raise RuntimeError("device lost")
+
+    with region("a", stream=LostStream()):
+        pass
+    assert (recorded(), read_recording(tmp_path).dropped) == ({}, 1)
+
+
+class ScaledClock:
+    def __init__(self, scale):
+        self.stamp = lambda: time.perf_counter_ns() * scale
+        self.reached, self.wait = bool, bool
+        self.between = lambda first, second: round(second - first)
+
+
+@pytest.mark.parametrize(
+    ("scale", "agrees"), [(1, True), (30, False), (1 / 30, False), (-1, False)]
+)
+def test_a_device_clock_is_checked_against_the_host(scale, agrees):
+    assert Timeline(ScaledClock(scale), pytest.fail).agrees_with_host == agrees
+
+
+@pytest.mark.parametrize("duration", [-1, 10**12])
+def test_an_impossible_span_is_dropped(duration):
+    dropped, now = [], time.perf_counter_ns()
+    Timeline(ScaledClock(1), dropped.append).add(Pending(now, now + duration, now, pytest.fail))
+    assert dropped == [1]
