@@ -18,6 +18,8 @@ Columns = dict[str, NDArray[Any]]
 
 _IDENTITIES = ("case", "run_id", "host", "device", "device_id")
 _SIGNED = ("numa_node", "temperature_c", "seed")
+_UNBOUNDED = ("max_error", "tolerance", "seed")
+_LARGEST = 1e30  # so that no product or ratio of two figures overflows
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d)?([.,]\d+)?( [AP]M)?")
 _ROUNDING = 0.006  # a little more than is lost at three digits, which spreadsheets keep
 _USE_ORIGINAL = "Use the file as it was before a spreadsheet saved it"
@@ -58,6 +60,9 @@ def _check_numbers(sheet: Sheet, columns: Columns) -> None:
             continue
         if name not in _SIGNED:
             sheet.refuse(values < 0, name, "is negative")
+        if name not in _UNBOUNDED:
+            absurd = (values > _LARGEST) | ((values > 0) & (values < 1 / _LARGEST))
+            sheet.refuse(absurd, name, f"is outside {1 / _LARGEST:g} to {_LARGEST:g}")
         if COLUMNS[name] is int:
             broken = np.isinf(values) | (np.floor(values) < values)
             sheet.refuse(broken, name, "is not a whole number")

@@ -52,7 +52,7 @@ codecs.register_error("gpubench-cp1252", _as_windows_text)
 
 def read_blocks(path: Path, without: Collection[str], warn: Callable[[str], None]) -> list[Block]:
     try:
-        with io.BufferedReader(io.FileIO(path), 2**20) as raw, _decoded(raw) as text:
+        with path.open("rb") as raw, _decoded(raw) as text:
             return _Scanner(path, text, without, warn).scan()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

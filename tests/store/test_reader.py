@@ -132,6 +132,8 @@ def test_leaving_out_raw_samples_changes_nothing_else(read, original, form):
         ("min_gb_per_s", "#REF!", "not a number"),
         ("bytes", "1.024", "not a whole number"),
         ("noise", "-0.1", "negative"),
+        ("noise", "1e308", "outside"),
+        ("threshold", "inf", "outside"),
         ("parallel", "maybe", "neither true nor false"),
         ("format", "2", "newer gpubench"),
     ],
