@@ -75,7 +75,7 @@ def _texts(rows: pd.DataFrame) -> Iterator[tuple[int, str, str]]:
         for card, text in rows[["card", column]].drop_duplicates().itertuples(index=False):
             if column == "versions":
                 for library, _, version in (item.partition("=") for item in text.split()):
-                    values[card, library].add(version)
+                    values[card, f"{library} version"].add(version)
             elif text:
                 values[card, _TEXTS[column]].add(text)
     for (card, name), texts in sorted(values.items()):

@@ -133,7 +133,7 @@ def test_the_same_model_elsewhere_compares_and_says_what_changed():
     assert {(each.setting, each.usual, each.found) for each in found.environment} == {
         ("host", "a", "b"),
         ("driver", "570", "580"),
-        ("cupy", "14", "15"),
+        ("cupy version", "14", "15"),
         ("throttled", "no", "yes"),
     }
 
