@@ -75,15 +75,15 @@ def limits(cases: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
         _ceiling_of(rows, roofs, bound) for bound in BOUNDS
     )
     # A ceiling that was not reached is taken as low as it can be, to rule it out where possible.
-    memory_low = memory.where(has_memory, np.fmax(memory, compute / _HIGHEST_RIDGE))
-    compute_low = compute.where(has_compute, np.fmax(compute, memory * _LOWEST_RIDGE))
-    of_memory = (rows["gb_per_s"] / memory_low).fillna(0)
-    of_compute = (rows["gflop_per_s"] / compute_low).fillna(0)
+    memory_low = _highest(memory, compute / _HIGHEST_RIDGE, _NEAR_PEAK * rows["peak_gb_per_s"])
+    compute_low = _highest(compute, memory * _LOWEST_RIDGE, _NEAR_PEAK * rows["peak_gflop_per_s"])
+    of_memory = (rows["gb_per_s"] / memory.where(has_memory, memory_low)).fillna(0)
+    of_compute = (rows["gflop_per_s"] / compute.where(has_compute, compute_low)).fillna(0)
     of_launch = launch / rows["time_s"]
 
     by_memory = has_memory & (of_memory > 0) & (of_memory >= of_compute)
     by_compute = has_compute & (of_compute > of_memory)
-    by_launch = np.where(
+    by_launch = has_flag(rows, Flag.LAUNCH_BOUND).to_numpy() | np.where(
         by_memory | by_compute,
         (of_launch > np.maximum(of_memory, of_compute)) & (of_launch >= _PARTLY_LAUNCH),
         of_launch >= _MOSTLY_LAUNCH,
@@ -97,6 +97,10 @@ def limits(cases: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
         ),
         share=np.select(which, shares, np.nan),
     )
+
+
+def _highest(*rates: "pd.Series[float]") -> "pd.Series[float]":
+    return pd.concat(rates, axis="columns", ignore_index=True).max(axis="columns")
 
 
 def _kernel_rows(cases: pd.DataFrame) -> pd.DataFrame:

@@ -50,11 +50,11 @@ def _print_limits(cases: pd.DataFrame, names: phrases.CardNames, console: Consol
             share = shares[bound].get(tuple(getattr(roof, axis) for axis in SCOPES[bound]))
             if share is not None:
                 figures = [phrases.ceiling_text(roof), f"{len(share):,}", _percent_range(share)]
-            elif not roof.reached:
+            elif roof.reached:
+                figures = [phrases.ceiling_text(roof), "0", ""]
+            else:
                 figures = ["not reached", "", ""]
                 unreached.add(bound)
-            else:
-                continue
             rows.append([name, phrases.ceiling_name(roof), *figures])
             name = ""
     headings = ["device", "bound by", "ceiling", "cases", "how close"]

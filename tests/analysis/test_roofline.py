@@ -50,6 +50,11 @@ def test_a_slow_kernel_on_little_data_is_not_blamed_on_its_launch():
     assert analyse(MEMORY, LAUNCH, slow)[1][slow["case"]][0] == "memory"
 
 
+def test_a_case_that_was_flagged_launch_bound_is_so_without_a_launch_row():
+    small = streaming("add", 2**18, 900, flags="launch-bound")
+    assert analyse(MEMORY, small)[1][small["case"]][0] == "launch"
+
+
 def test_small_sizes_reach_no_ceiling_and_are_not_judged_by_their_own_best():
     rows = [streaming("add", 2**18, 900), product(512, 9000, impl="library")]
     roofs, judged = analyse(*rows)
@@ -62,6 +67,14 @@ def test_one_reached_ceiling_judges_the_cases_that_are_clearly_under_it():
     assert analyse(MEMORY, kernel)[1][kernel["case"]][0] == ""
     assert analyse(MEMORY, kernel)[1][MEMORY["case"]][0] == "memory"
     assert analyse(COMPUTE, kernel)[1][kernel["case"]] == ("compute", pytest.approx(0.2))
+
+
+def test_a_rated_peak_rules_out_a_ceiling_that_was_not_reached():
+    bounds = [
+        analyse(COMPUTE, small)[1][small["case"]][0]
+        for small in (product(512, 20_000), product(512, 20_000, peak_gb_per_s=3352))
+    ]
+    assert bounds == ["", "compute"]
 
 
 def test_a_users_op_is_a_ceiling_only_near_the_rated_peak():

@@ -54,7 +54,7 @@ class Column:
         for text, order, tone in zip(
             self.texts, self.order or repeat(math.nan), self.tones or repeat(""), strict=False
         ):
-            classes = f"{style} {tone}".strip() if text else ""
+            classes = f"{style} {tone}".strip()
             key = f"{order:.5g}" if math.isfinite(order) else ""
             yield text, classes, key, text if is_backend else ""
 

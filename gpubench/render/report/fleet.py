@@ -1,5 +1,7 @@
 """Each device against the others of its model, as `gpubench fleet` judges it."""
 
+from collections.abc import Sized
+
 import pandas as pd
 
 from gpubench.analysis.fleet import Fleet, Health
@@ -33,6 +35,7 @@ _TONES: dict[str, Tone] = {
     Health.PASS: "good",
 }
 _MOST_FINDINGS = 2000
+_MOST_LABELS = 5
 
 
 def is_fleet(cases: pd.DataFrame) -> bool:
@@ -78,6 +81,8 @@ def _view(model: str, rows: list[wording.Row], column: str) -> View:
             y=[100 * row[column] for _, row in found],
             name=verdict,
             tone="muted" if verdict == Health.PASS else _TONES[verdict],
+            variant=int(verdict == Health.FAILED),
+            labels=[row["host"] for _, row in found] if _stands_out(verdict, found) else [],
             hover=[
                 f"{wording.card_name(model, row['host'], row['device_id'])}: "
                 f"{wording.signed(row[column])}"
@@ -89,10 +94,14 @@ def _view(model: str, rows: list[wording.Row], column: str) -> View:
     ]
     # At least a threshold's height, or a healthy fleet's noise would look alarming.
     changes = [-5, 5, *(100 * row[column] for row in rows)]
-    margin = (max(changes) - min(changes)) / 20
+    margin = (max(changes) - min(changes)) / 10
     y_axis = Axis("Time against peers (%)", range=(min(changes) - margin, max(changes) + margin))
     ticks = [(number, str(number)) for number in range(1, len(rows) + 1)] if len(rows) <= 16 else []
     return View(model, Axis("Device (number, by host name)", ticks=ticks), y_axis, series)
+
+
+def _stands_out(verdict: str, devices: Sized) -> bool:
+    return verdict != Health.PASS and len(devices) <= _MOST_LABELS
 
 
 def _devices(devices: pd.DataFrame) -> Table:

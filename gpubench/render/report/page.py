@@ -111,7 +111,8 @@ def _title(cases: pd.DataFrame) -> str:
     ]
     if len(models) > 2:
         models[1:] = [counted(int(counts.iloc[1:].sum()), "other device")]
-    return " and ".join(models) or "No device"
+    devices = " and ".join(models) or "No device"
+    return f"A program on {devices}" if (cases["family"] == "profile").any() else devices
 
 
 def _subtitle(frame: pd.DataFrame) -> str:

@@ -104,7 +104,7 @@ def _roof(x: Sequence[float], y: Sequence[float], labelled: int, label: str) -> 
 
 
 def _hover(row: Any) -> str:
-    bound = f"\n{row.share:.0%} of the {row.bound} ceiling" if row.bound else ""
+    bound = f"\n{row.share:.0%} of the {row.bound} ceiling" if row.share > 0 else ""
     return f"{row.op} {size(row)}: {phrases.flop_rate(row.gflop_per_s)}{bound}"
 
 

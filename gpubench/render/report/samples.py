@@ -1,6 +1,6 @@
 """Each case's raw samples, around their median."""
 
-import statistics
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpubench.render.report import plots
 from gpubench.render.report.blocks import Axis, Chart, Charts, Section, Series, View
 from gpubench.render.report.subject import Subject, size
 
-_MOST_VIEWS = 200
+_MOST_VIEWS, _MOST_SIZES = 200, 16
 # A large profile's samples are thinned to keep the file small enough to mail.
 _MOST_SAMPLES, _LEAST_OF_A_CASE = 100_000, 4
 _LEAD = (
@@ -23,7 +23,7 @@ _LEAD = (
 def samples_section(subject: Subject) -> Section:
     cases = subject.plotted[subject.plotted["samples_s"].str.contains(" ", regex=False)]
     groups = plots.grouped(cases.itertuples(), lambda row: f"{row.op} {row.dtype}".strip())
-    shown = list(groups.items())[:_MOST_VIEWS]
+    shown = [(label, _some_sizes(rows)) for label, rows in list(groups.items())[:_MOST_VIEWS]]
     count = sum(len(rows) for _, rows in shown)
     limit = max(_LEAST_OF_A_CASE, _MOST_SAMPLES // max(count, 1))
     views = [_view(subject, label[:60], rows, limit) for label, rows in shown]
@@ -31,13 +31,22 @@ def samples_section(subject: Subject) -> Section:
     lead = _LEAD
     if (cases["samples_s"].str.count(" ") >= limit).any():
         lead += f" Up to {limit} of each case are drawn, its fastest and slowest among them."
+    if count < len(cases):
+        lead += f" Of {len(cases):,} cases, {count:,} are drawn, spread over the sizes."
     charts = [Chart("Samples around their median", views)] if views else []
     return Section("Samples", "How steady the times are", lead, [Charts(charts, wide=True)])
 
 
-def _view(subject: Subject, label: str, rows: Sequence[Any], limit: int) -> View:
+def _some_sizes(rows: Sequence[Any]) -> list[Any]:
+    """In order of size, and no more than fit side by side."""
     by_size = sorted(rows, key=lambda row: row.size_bytes)
-    sizes = {row.shape: size(row) for row in by_size}
+    shapes = list(dict.fromkeys(row.shape for row in by_size))
+    kept = set(shapes[:: -math.ceil(len(shapes) / _MOST_SIZES)])
+    return [row for row in by_size if row.shape in kept]
+
+
+def _view(subject: Subject, label: str, rows: Sequence[Any], limit: int) -> View:
+    sizes = {row.shape: size(row) for row in rows}
     slots = {shape: slot for slot, shape in enumerate(sizes)}
     lines = plots.grouped(sorted(rows, key=lambda row: row.backend), subject.line)
     variants = plots.variants(found[0].backend for found in lines.values())
@@ -71,4 +80,4 @@ def _deviations(text: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
     if len(times) > limit:
         spaced = np.arange(limit - 2) * len(times) // (limit - 2)
         kept = np.append(spaced, [times.argmin(), times.argmax()])
-    return kept / (len(times) - 1), 100 * (times[kept] / statistics.median(times.tolist()) - 1)
+    return kept / (len(times) - 1), 100 * (times[kept] / np.median(times) - 1)

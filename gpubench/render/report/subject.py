@@ -10,6 +10,7 @@ from gpubench.analysis.roofline import ceilings, limits
 from gpubench.analysis.standings import standings
 from gpubench.analysis.summary import CARD, combine_rounds
 from gpubench.analysis.typical import typical_cards
+from gpubench.model import Flag
 from gpubench.render.phrases import card_names
 from gpubench.render.report.blocks import Column, texts
 from gpubench.render.tables import figures
@@ -21,8 +22,11 @@ class Subject:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         cases = standings(combine_rounds(frame))
-        # A program's calls have no one dtype or shape, whatever their keys say.
-        cases.loc[cases["family"] == "profile", ["dtype", "shape"]] = ""
+        # A program's calls have no one dtype or shape, and being unchecked is no news of them.
+        program = cases["family"] == "profile"
+        cases.loc[program, ["dtype", "shape"]] = ""
+        flags = cases.loc[program, "flags"]
+        cases.loc[program, "flags"] = flags.str.replace(Flag.UNCHECKED, "").str.strip()
         cases.loc[~cases["shape"].str.fullmatch(_SHAPE), "shape"] = ""
         self.roofs = ceilings(cases)
         self.cases = cases.join(limits(cases, self.roofs)[["intensity", "bound", "share"]])

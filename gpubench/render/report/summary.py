@@ -47,14 +47,14 @@ def _outcome(cases: pd.DataFrame) -> Notice:
     checked = int(((cases["status"] == "ok") & cases["max_error"].notna()).sum())
     parts = {
         "checked and right": checked,
-        "timed, with no check of a result": ok - checked,
+        "not checked": ok - checked,
         "wrong": wrong,
         "not finished": unfinished,
         "skipped": skipped,
-        "flagged": int((cases["flags"] != "").sum()),
     }
     detail = ", ".join(f"{count:,} {what}" for what, count in parts.items() if count)
-    lines = [f"{counted(len(cases), 'case')}: {detail}."]
+    flagged = int((cases["flags"] != "").sum())
+    lines = [f"{counted(len(cases), 'case')}: {detail}." + f" {flagged:,} flagged." * bool(flagged)]
     if cases.empty:
         return Notice("The profile has no rows", "caution", ["The run ended before any case did."])
     if wrong:
@@ -63,8 +63,9 @@ def _outcome(cases: pd.DataFrame) -> Notice:
         return Notice(f"{counted(unfinished, 'case')} did not finish", "bad", lines)
     if not ok:
         return Notice("Nothing ran: every case was skipped", "caution", lines)
-    title = "Every checked result is right" if checked else f"{counted(ok, 'case')} timed"
-    return Notice(title, "good" if checked else "muted", lines)
+    if not checked:
+        return Notice(f"{counted(ok, 'case')} timed", "muted", ["No result was checked."])
+    return Notice(f"Every {'checked ' * (checked < ok)}result is right", "good", lines)
 
 
 def _cards(subject: Subject) -> Iterator[Card]:

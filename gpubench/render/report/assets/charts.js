@@ -1,15 +1,17 @@
 // Draws the views of blocks.py with Plotly, in the colours of the style sheet.
 "use strict";
 
-// Plotly's name for each backend's marker, and its outline for the legend.
+// Plotly's name for each marker, and its outline for the legend.
+const CIRCLE = ["circle", "M8 5a4 4 0 0 0 8 0a4 4 0 0 0-8 0z"];
+const TRIANGLE = ["triangle-up", "M7 9h10l-5-9z"];
 const SQUARE = ["square", "M8 1h8v8h-8z"];
 const MARKERS = new Map([
   ["cpu", ["triangle-down", "M7 1h10l-5 9z"]],
-  ["cuda", ["circle", "M8 5a4 4 0 0 0 8 0a4 4 0 0 0-8 0z"]],
+  ["cuda", CIRCLE],
   ["opencl", SQUARE],
   ["webgpu", ["diamond", "M12 0l5 5-5 5-5-5z"]],
 ]);
-const OTHER_MARKER = ["triangle-up", "M7 9h10l-5-9z"];
+const TONE_MARKERS = { muted: CIRCLE, caution: SQUARE };
 const DASHES = ["none", "6px,3px", "2px,2px", "8px,2px,2px,2px", "12px,4px", "2px,5px"];
 // On a touch screen a drag has to scroll the page, and the tool bar would never go away.
 const TOUCH = matchMedia("(pointer: coarse)").matches;
@@ -44,7 +46,7 @@ function thinned(ticks, width) {
 }
 
 function look(series) {
-  const [symbol, outline] = MARKERS.get(series.backend) ?? (series.mark === "bars" ? SQUARE : OTHER_MARKER);
+  const [symbol, outline] = series.mark === "bars" ? SQUARE : (MARKERS.get(series.backend) ?? TONE_MARKERS[series.tone] ?? TRIANGLE);
   return {
     color: colour(series.tone || (MARKERS.has(series.backend) ? series.backend : "other")),
     dash: DASHES[series.variant % DASHES.length],
@@ -57,11 +59,12 @@ function look(series) {
 function trace(series) {
   const { color, dash, open, symbol } = look(series);
   const line = { color, dash: dash === "none" ? "solid" : dash, width: 2 };
-  const marker = { color, symbol: open ? `${symbol}-open` : symbol, size: 8 };
+  const size = symbol.startsWith("triangle") ? 11 : 8; // to look the same
+  const marker = { color, symbol: open ? `${symbol}-open` : symbol, size };
   const marks = {
     line: { mode: "lines+markers", line, marker },
-    points: { mode: "markers", marker: { ...marker, opacity: 0.8 } },
-    cloud: { mode: "markers", marker: { ...marker, size: 5, opacity: 0.6 } },
+    points: { mode: "markers+text", marker: { ...marker, opacity: 0.85 }, textposition: "top center" },
+    cloud: { mode: "markers", marker: { ...marker, size: 0.7 * size, opacity: 0.6 } },
     // Its unseen markers keep the labels clear of the line.
     guide: { mode: "lines+markers+text", line, marker: { size: 10, opacity: 0 }, textposition: "top left" },
     bars: { type: "bar", orientation: "h", marker: { color }, width: 0.6, textposition: "outside", constraintext: "none" },
