@@ -54,11 +54,12 @@ def ceilings(cases: pd.DataFrame) -> pd.DataFrame:
     )
     tiny = rows["bytes"] <= rows["device_type"].map(_TINY_BYTES).astype(float)
     finds_launch = (rows["op"] == "launch") | (streams & tiny)
+    launches = _best(rows, LAUNCH, "time_s", finds_launch, rows["time_s"] > 0)
     return pd.concat(
         [
             _best(rows[uncached], MEMORY, "gb_per_s", finds_memory, large),
             _best(rows[arithmetic], COMPUTE, "gflop_per_s", finds_compute, arithmetic),
-            _best(rows[finds_launch], LAUNCH, "time_s", finds_launch, finds_launch),
+            launches[launches["reached"]],
         ],
         ignore_index=True,
     )

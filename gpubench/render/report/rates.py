@@ -35,7 +35,12 @@ def rates_section(subject: Subject) -> Section:
     rest = len(charts) - _MOST_OPS
     more = [Notice(f"{rest:,} more ops are in the table of cases", "muted")] if rest > 0 else []
     lead = "Higher is faster, except where an axis shows time. Click a name in a legend to hide it."
-    return Section("Speed", "Speed against size", lead, [Charts(charts[:_MOST_OPS]), *more])
+    return Section(
+        "Speed",
+        "Speed against size",
+        lead,
+        [Charts(charts[:_MOST_OPS], wide=len(charts) < 3), *more],
+    )
 
 
 def transfers_section(subject: Subject) -> Section:

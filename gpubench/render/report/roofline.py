@@ -32,8 +32,8 @@ _LEAD = (
 
 
 def roofline_section(subject: Subject) -> Section:
-    roofs = subject.roofs.merge(subject.typical[CARD].drop_duplicates())
-    roofs = roofs.sort_values(["device_type", *CARD], ascending=False, kind="stable")
+    gpus_first = subject.typical.sort_values("device_type", ascending=False, kind="stable")
+    roofs = gpus_first[CARD].drop_duplicates().merge(subject.roofs)
     drawn = subject.plotted[
         (subject.plotted["intensity"] > 0) & (subject.plotted["gflop_per_s"] > 0)
     ]
@@ -76,12 +76,11 @@ def _view(
     if memory:
         # Without the other roof, the slope ends a little above the fastest case.
         end = ridge[0] if ridge else min(right, max(4 * left, 1.5 * max(rates) / memory))
-        middle = (left * end) ** 0.5
-        x = [left, (middle * end) ** 0.5 if not ridge else middle, end]
-        guides.append(_roof(x, [memory * each for each in x], 1, phrases.byte_rate(memory)))
+        x = [left, (left * end) ** 0.5, end]
+        guides.append(_roof(x, [memory * each for each in x], phrases.byte_rate(memory)))
     if compute:
         x = [ridge[0] if ridge else left, right]
-        guides.append(_roof(x, [compute, compute], 1, phrases.flop_rate(compute)))
+        guides.append(_roof(x, [compute, compute], phrases.flop_rate(compute)))
     heights = rates + [1.6 * y for guide in guides for y in guide.y]
     points = [
         Series(
@@ -95,12 +94,13 @@ def _view(
         for path, found in sorted(plots.grouped(rows, subject.path).items())
     ]
     x_axis = plots.log_axis("Arithmetic intensity (FLOP/byte)", [left, right])
-    return View(dtype, x_axis, plots.log_axis("Arithmetic (GFLOP/s)", heights), guides + points)
+    label = dtype if guides else f"{dtype} (no ceiling reached)"
+    return View(label, x_axis, plots.log_axis("Arithmetic (GFLOP/s)", heights), guides + points)
 
 
-def _roof(x: Sequence[float], y: Sequence[float], labelled: int, label: str) -> Series:
-    labels = [label if index == labelled else "" for index in range(len(x))]
-    return Series("guide", x, y, tone="muted", labels=labels)
+def _roof(x: Sequence[float], y: Sequence[float], label: str) -> Series:
+    """Labelled at its second point."""
+    return Series("guide", x, y, tone="muted", labels=["", label])
 
 
 def _hover(row: Any) -> str:
@@ -141,7 +141,11 @@ def _largest(subject: Subject) -> Table:
         numbers("Time", judged["time_s"], format_seconds),
         *limit_columns(judged),
     ]
-    note = "A share over 100% comes from a cache." if (judged["share"] > 1.05).any() else ""
+    note = (
+        "Over 100% of the memory ceiling, the data came from a cache."
+        if (judged["share"] > 1.05).any()
+        else ""
+    )
     return Table(
         "Each op at its largest size, furthest from its ceiling first", columns, note, page=8
     )

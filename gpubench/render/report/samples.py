@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,12 @@ def _view(subject: Subject, label: str, rows: Sequence[Any], limit: int) -> View
     ticks = list(enumerate(sizes.values()))
     title = "Size, then sample number" if any(sizes) else "Sample number"
     x_axis = Axis(title, ticks=ticks, range=(-0.5, len(sizes) - 0.5))
-    return View(label, x_axis, Axis("Time above the median (%)"), series)
+    if all(max(each.y) < 100 for each in series):
+        return View(label, x_axis, Axis("Time above the median (%)"), series)
+    # One stray sample would flatten all the others.
+    series = [replace(each, y=[1 + max(y, -99.9) / 100 for y in each.y]) for each in series]
+    y_axis = plots.log_axis("Time over the median (×)", [y for each in series for y in each.y])
+    return View(label, x_axis, y_axis, series)
 
 
 def _deviations(text: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
