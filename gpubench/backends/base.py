@@ -93,7 +93,7 @@ class Batch:
 class Backend(Protocol):
     device: Device
     limits: Limits
-    versions: Mapping[str, str]
+    versions: dict[str, str]
 
     def free_bytes(self) -> int | None: ...
 

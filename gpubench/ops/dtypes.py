@@ -14,7 +14,7 @@ def storage(name: Any) -> DType:
     if str(name) == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        name = ml_dtypes.bfloat16
     dtype: DType = np.dtype("float32" if str(name) == "tf32" else name)
     return dtype
 

@@ -60,6 +60,11 @@ class Bench:
     def _bind(self, index: int) -> Sequence[Call]:
         raise NotImplementedError
 
+    @property
+    def returns_results(self) -> bool:
+        """Whether the outputs are in memory of the impl's own choosing."""
+        return False
+
     def calls(self, index: int) -> Sequence[Call]:
         if index not in self._calls:
             self._calls[index] = self._bind(index)
@@ -165,6 +170,10 @@ class FunctionBench(Bench):
 
         return [call]
 
+    @property
+    def returns_results(self) -> bool:
+        return bool(self._results())
+
     def reset(self) -> None:
         """Poison a returned array too: that exposes a cached result, or a view of an input."""
         for array in self._results().values():
@@ -192,7 +201,7 @@ class FunctionBench(Bench):
         return fitted(self.problem, output, array, "callable")
 
     def _holds(self, output: Operand, array: Array) -> bool:
-        if self._results():
+        if self.returns_results:
             return same_bytes(self._read(output), array)
         return super()._holds(output, array)
 

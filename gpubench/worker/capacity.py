@@ -32,7 +32,8 @@ def room_left(
         on_device += f" ({format_bytes(device_free)} free)" if device_free else ""
         raise Unsupported(
             f"Needs {on_device} and {format_bytes(host)} on the host "
-            f"({format_bytes(host_free)} free). Try a size up to {format_bytes(largest / shortfall)}."
+            f"({format_bytes(host_free)} free). "
+            f"Try a size up to {format_bytes(largest / shortfall)}."
         )
     _require_within(largest, limits.max_buffer_bytes, "largest buffer")
     if isinstance(impl, KernelImpl):

@@ -57,7 +57,7 @@ class Session:
         return replace(done, result=with_host(done.result, self.station.backend.versions))
 
     def _preload(self, source: str) -> None:
-        """Import now, outside any case's timeout. A failure comes back with the case that has it."""
+        """Import now, outside any timeout. A failure comes back with the case that has it."""
         backend = self.station.backend
         with suppress(InputError, Unsupported):
             for impl in load_op(source).impls.values():

@@ -42,8 +42,10 @@ class Trial:
         bench.reset()
         first_call_s = compile_s + timed(bench.run_once)
         self._check(bench)
-        bench.reset()  # which shows in the inputs, if the result was only a view of one
         self._check_inputs(bench)
+        if bench.returns_results:
+            bench.reset()
+            self._check_inputs(bench, "the result is only a view: when it was poisoned, ")
         self._probe(bench, data)
         result = Result(Status.OK) if self.budget_s is None else self._time(bench, self.budget_s)
         kernels = bench.kernels
@@ -110,10 +112,10 @@ class Trial:
         if self.verdict.fault:
             raise Wrong(self.verdict, when)
 
-    def _check_inputs(self, bench: Bench) -> None:
+    def _check_inputs(self, bench: Bench, when: str = "") -> None:
         if found := bench.changed_input(self.checker.inputs):
             operand, now = found
-            raise Wrong(changed(operand, now, self.checker.inputs[operand.name]))
+            raise Wrong(changed(operand, now, self.checker.inputs[operand.name]), when)
 
     def _probe(self, bench: Bench, data: DataCache) -> None:
         if not (distribution := self.problem.ask(self.problem.op.traits.probe)):

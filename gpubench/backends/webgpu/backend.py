@@ -35,6 +35,7 @@ class WebGpuBackend:
         adapter = all_adapters()[device.ordinal]
         features = adapter.features & {"timestamp-query", *_OPTIONAL_DTYPES}
         self._gpu = adapter.request_device_sync(required_features=sorted(features))
+        self.queue = self._gpu.queue
         self.versions = {"wgpu": wgpu.__version__}
         self.limits = _limits(device, self._gpu.limits, features)
         self._binder = Binder(self._gpu)
@@ -72,7 +73,7 @@ class WebGpuBackend:
     def clear(self, span: Span) -> None:
         encoder = self._gpu.create_command_encoder()
         encoder.clear_buffer(span.memory, span.offset, padded(span.nbytes, 4))
-        self._gpu.queue.submit([encoder.finish()])
+        self.queue.submit([encoder.finish()])
 
     def compile(self, source: Source) -> Kernel:
         return Kernel(compile_pipeline(self._gpu, source))
@@ -84,10 +85,10 @@ class WebGpuBackend:
         return self._binder.bind(kernel.handle, groups, args)
 
     def run(self, calls: Sequence[Call]) -> None:
-        self._gpu.queue.submit([encode_pass(self._gpu, calls).finish()])
+        self.queue.submit([encode_pass(self._gpu, calls).finish()])
 
     def wait(self) -> None:
-        self._gpu.queue.on_submitted_work_done_sync()
+        self.queue.on_submitted_work_done_sync()
 
     def batch(self, calls: Sequence[Call]) -> Batch:
         return Batch(partial(self._timer.read, calls)) if self._timer else host_batch(self, calls)

@@ -1,0 +1,24 @@
+"""Our CUDA add under nvbench, which wants a process to itself: `nvbench_add JSON ELEMENTS...`."""
+
+import sys
+
+import cupy
+from cuda import bench
+
+from gpubench.backends import list_devices
+from gpubench.ops.builtin import OPS
+from gpubench.ops.problem import Problem
+from gpubench.worker.station import Station
+
+
+def add(state):
+    problem = Problem(OPS["add"], (state.get_int64("elements"),), "float32", {})
+    stream = cupy.cuda.ExternalStream(state.get_stream().addressof())
+    station = Station(list_devices("cuda")[0])
+    with station.rehearsal(problem, problem.op.impls["cuda", "kernel"]) as rehearsal, stream:
+        (call,) = rehearsal.calls(0)
+        state.exec(lambda launch: call())
+
+
+bench.register(add).add_int64_axis("elements", [int(word) for word in sys.argv[2:]])
+bench.run_all_benchmarks(["nvbench", "--devices", "0", "--timeout", "1", "--json", sys.argv[1]])

@@ -1,0 +1,50 @@
+"""Whole runs of the command: how long they take, and how much host memory a worker holds."""
+
+import contextlib
+import csv
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.peers.rig import Line
+
+GIB = 1 << 30
+
+
+def sweeps(rig):
+    rig.cuda()
+    seconds, rows, memory = run(Path(__file__).with_name("sweep.yaml"), "results/peers-sweep.csv")
+    right = sum(row["status"] == "ok" for row in rows)
+    figures = f"{seconds:.0f} s for {right} right cases"
+    yield Line("200 CUDA cases, start to finish", figures, "≤ 60 s", seconds <= 60 and right == 200)
+
+    largest = max(int(row["input_bytes"] or 0) + int(row["output_bytes"] or 0) for row in rows)
+    limit, third = 4 * largest + 1.5 * GIB, len(memory) // 3
+    figures = f"{max(memory) / GIB:.2f} GiB; {max(memory[:-third]) / GIB:.2f} before the last third"
+    yield Line(
+        "that worker's peak host memory", figures, f"≤ {limit / GIB:.1f} GiB", max(memory) <= limit
+    )
+
+    seconds, rows, _ = run("quick", "results/peers-quick.csv")
+    right = sum(row["status"] == "ok" for row in rows)
+    figures = (
+        f"{seconds:.0f} s for {right} right cases on {len({r['backend'] for r in rows})} backends"
+    )
+    yield Line("`gpubench run`", figures, "≤ 45 s", seconds <= 45)
+
+
+def run(config, profile):
+    """Seconds, rows, and the largest worker's resident bytes over time."""
+    start, memory = time.perf_counter(), []
+    command = [sys.executable, "-m", "gpubench", "run", config, "--force", "-o", profile]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as parent:
+        while parent.poll() is None:
+            with contextlib.suppress(psutil.Error, ValueError):
+                memory.append(max(child.memory_info().rss for child in parent.children()))
+            time.sleep(0.05)
+    seconds = time.perf_counter() - start
+    with Path(profile).open(encoding="utf-8") as file:
+        return seconds, list(csv.DictReader(file)), memory

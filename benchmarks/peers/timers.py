@@ -1,0 +1,143 @@
+"""Our timer against a CUPTI trace, other timers, and the memory's peak."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+from benchmarks.peers.rig import NAMES, Absent, Line, installed, interleaved
+from gpubench.ops.builtin import OPS
+from gpubench.ops.problem import Problem
+from gpubench.worker.timing import time_workload
+
+ELEMENTS = {10_000: "10⁴", 1 << 20: "2²⁰", 1 << 22: "2²²", 1 << 27: "2²⁷"}
+COLD_MIB = (1, 4, 16, 32, 64, 128, 256, 1024)
+
+
+def cold(rig):
+    rates = {backend: [] for backend in rig.stations}
+    sampling = {backend: [] for backend in rig.stations}
+    for mib in reversed(COLD_MIB):
+        for name in ("copy", "sum"):
+            problem = Problem(OPS[name], (mib << 18,), "float32", {})
+            with ExitStack() as stack:
+                for backend, ring in rig.rings(stack, problem, problem.draw(rig.data)).items():
+                    station = rig.stations[backend]
+                    bench = station.bench(ring, problem.op.impls[backend, "kernel"])
+                    bench.run_once()
+                    result = time_workload(station.backend, bench, 0.25, station.clock)
+                    rates[backend].append((problem.bytes / result.time_s / 1e9, name, mib))
+                    if result.time_s < 100e-6 and result.noise < 0.01:
+                        sampling[backend].append(result.sampling_s)
+    for backend, station in rig.stations.items():
+        (rate, name, mib), peak = max(rates[backend]), station.peaks.memory_gb_per_s
+        yield Line(
+            f"highest cold bandwidth, 1 MiB to 1 GiB, {NAMES[backend]}",
+            f"{rate:,.0f} GB/s ({name}, {mib} MiB)",
+            f"≤ {peak:,.0f}" if peak else "the peak is unknown",
+            rate <= peak if peak else None,
+        )
+        if spent := sampling[backend]:
+            figures = f"{max(spent) * 1e3:.0f} ms at most, {median(spent) * 1e3:.0f} ms as a rule"
+            work = f"sampling a steady kernel under 100 µs, {NAMES[backend]}"
+            yield Line(work, figures, "≤ 50 ms", max(spent) <= 0.05)
+
+
+def against_a_trace(rig):
+    rig.cuda()
+    if not rig.torch:
+        raise Absent("PyTorch, whose profiler takes the trace,")
+    by_nvbench = nvbench()
+    with ExitStack() as stack:
+        builtin = {n: warm_bench(rig, stack, OPS["add"], "kernel", n) for n in ELEMENTS}
+        own = {}
+        if installed("triton"):
+            from benchmarks.peers.own_add import add
+
+            own = {name: warm_bench(rig, stack, add, name, 1 << 24) for _, name in add.impls}
+        timed = {
+            key: interleaved(
+                {"ours": rig.timer("cuda", bench)}
+                | (other_timers(rig, bench) if key in builtin else {})
+            )
+            for key, bench in (builtin | own).items()
+        }
+        traced = {key: trace(rig.torch, bench) for key, bench in (builtin | own).items()}
+    for n, label in ELEMENTS.items():
+        times = timed[n] | ({"nvbench": by_nvbench[n]} if by_nvbench else {})
+        yield trace_line(label, traced[n], times.pop("ours"), times)
+    if not by_nvbench:
+        yield Line("nvbench", "absent: pip install cuda-bench")
+    for name in own:
+        ours, truth = timed[name]["ours"], traced[name]
+        figures = f"{ours / truth - 1:+.1%} ({ours * 1e6:.1f} µs; CUPTI {truth * 1e6:.1f})"
+        yield Line(
+            f"a user's 64 MiB add, {name}", figures, "within 5%", abs(ours / truth - 1) <= 0.05
+        )
+    if not own:
+        yield Line("a user's add; do_bench_cudagraph", "Triton is absent")
+
+
+def trace_line(label, truth, ours, others):
+    error = abs(ours - truth)
+    rivals = [abs(s - truth) for s in others.values() if abs(s - truth) > 0.02 * truth]
+    figures = "; ".join(f"{who} {s * 1e6:.2f}" for who, s in ({"CUPTI": truth} | others).items())
+    return Line(
+        f"warm `time_s`, add of {label} elements",
+        f"{ours * 1e6:.2f} µs ({figures})",
+        "within 0.3 µs + 2%, and nearest",
+        error <= 0.3e-6 + 0.02 * truth and all(error < rival for rival in rivals),
+    )
+
+
+def warm_bench(rig, stack, op, impl, elements):
+    problem = Problem(op, (elements,), "float32", {"cache": "warm"})
+    ring = rig.rings(stack, problem, problem.draw(rig.data), ["cuda"])["cuda"]
+    bench = rig.cuda().bench(ring, op.impls["cuda", impl])
+    bench.run_once()
+    return bench
+
+
+def other_timers(rig, bench):
+    import cupy
+    from cupyx.profiler import benchmark
+
+    (call,) = bench.calls(0)
+
+    def on_torchs_stream():
+        with cupy.cuda.ExternalStream(rig.torch.cuda.current_stream().cuda_stream):
+            call()
+
+    timers = {"cupyx": lambda: median(benchmark(call, n_repeat=100).gpu_times[0])}
+    if testing := installed("triton.testing"):
+        timers["do_bench_cudagraph"] = lambda: (
+            testing.do_bench_cudagraph(on_torchs_stream, rep=5, return_mode="median") / 1e3
+        )
+    return timers
+
+
+def trace(torch, bench):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        bench.run_once(200)
+    on_device = [event for event in profile.events() if event.device_type.name == "CUDA"]
+    return median(event.device_time for event in on_device[20:]) / 1e6
+
+
+def nvbench():
+    """Its batch time, which is its warm figure, by the number of elements."""
+    if not installed("cuda.bench"):
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "nvbench.json")
+        command = [sys.executable, "-m", "benchmarks.peers.nvbench_add", file, *map(str, ELEMENTS)]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        states = json.loads(file.read_text())["benchmarks"][0]["states"]
+    return {
+        int(state["axis_values"][0]["value"]): float(summary["data"][0]["value"])
+        for state in states
+        for summary in state["summaries"]
+        if summary["tag"] == "nv/batch/time/gpu/mean"
+    }

@@ -1,0 +1,65 @@
+"""CUDA callables that make a timer's life hard. All do the same work as `plain`."""
+
+import cupy
+
+import gpubench
+
+side = cupy.cuda.Stream(non_blocking=True)
+
+
+@gpubench.op
+def add(x, y):
+    return x + y
+
+
+@add.on("cuda", name="plain")
+def _(x, y, out):
+    cupy.add(x, y, out=out)
+
+
+@add.on("cuda", name="allocates")
+def _(x, y):
+    return x + y
+
+
+@add.on("cuda", name="waits")
+def _(x, y, out):
+    cupy.add(x, y, out=out)
+    cupy.cuda.Device().synchronize()
+
+
+@add.on("cuda", name="reads_back")
+def _(x, y, out):
+    cupy.add(x, y, out=out)
+    float(out[0])
+
+
+@add.on("cuda", name="refuses_capture")
+def _(x, y, out):
+    if cupy.cuda.get_current_stream().is_capturing():
+        raise RuntimeError("not in a graph")
+    cupy.add(x, y, out=out)
+
+
+@add.on("cuda", name="other_stream")
+def _(x, y, out):
+    with side:
+        cupy.add(x, y, out=out)
+
+
+@add.on("cuda", name="half_elsewhere")
+def _(x, y, out):
+    cupy.add(x[:9], y[:9], out=out[:9])
+    with side:
+        cupy.add(x[9:], y[9:], out=out[9:])
+
+
+@add.on("cuda", name="default_stream")
+def _(x, y, out):
+    with cupy.cuda.Stream.null:
+        cupy.add(x, y, out=out)
+
+
+@add.on("cuda", name="out_of_bounds")
+def _(x, y, out):
+    cupy.RawKernel('extern "C" __global__ void k() { *(int *)8 = 1; }', "k")((1,), (1,), ())

@@ -1,0 +1,89 @@
+"""The kernels as a GPU would launch them, at small ragged sizes.
+
+As a script, runs them on a CPU device of the backend named, in buffers of the exact size.
+"""
+
+import dataclasses
+import sys
+
+import numpy as np
+
+from gpubench.backends import list_devices, open_device
+from gpubench.backends.base import Span
+from gpubench.errors import Unsupported
+from gpubench.model import FLOAT_DTYPES
+from gpubench.ops.builtin import OPS
+from gpubench.ops.data import DataCache
+from gpubench.ops.impls import Scratch
+from gpubench.ops.launches import scratch_of, steps_of
+from gpubench.ops.problem import Problem
+from gpubench.worker.check import Checker
+
+RAGGED = {
+    "matmul": [(67, 69, 21), (4, 3, 5)],
+    "triad": [(2053,)],
+    "scale": [(7,)],
+    "logical_xor": [(1027,)],
+    "sum": [(20011,)],
+    "dot": [(8195,)],
+    "transpose": [(33, 70)],
+    "inverse2x2": [(259,)],
+    "launch": [(1,)],
+}
+# Sizes at which other tiles are chosen, or which an interpreter would take minutes over.
+LARGE = {
+    "transpose": [(1025, 1027)],
+    "peak_flops": [(1030,)],
+    "matmul": [(251, 255, 37), (36, 32, 600)],
+}
+
+
+def problems(shapes, dtypes):
+    for name, sizes in shapes.items():
+        fixed = OPS[name].traits.fixed_dtype
+        for dtype in [fixed] if fixed else dtypes:
+            yield from (Problem(OPS[name], shape, dtype, {}) for shape in sizes)
+
+
+def run(backend, limits, problem):
+    steps = steps_of(problem, problem.op.impls[backend.device.backend, "kernel"], limits)
+    inputs = problem.draw(DataCache())
+    sizes = {operand.name: operand.nbytes for operand in problem.operands} | scratch_of(steps)
+    spans = {name: exact_buffer(backend, nbytes) for name, nbytes in sizes.items()}
+    for name, array in inputs.items():
+        backend.upload(spans[name], array.reshape(-1).view(np.uint8))
+    for step in steps:
+        names = [arg.name if isinstance(arg, Scratch) else arg for arg in step.args]
+        args = [spans[arg] if isinstance(arg, str) else arg for arg in names]
+        backend.run([backend.bind(backend.compile(step.source), step.groups, step.group, args)])
+    outputs = {item.name: np.empty(item.shape, item.dtype) for item in problem.outputs}
+    for name, array in outputs.items():
+        backend.download(spans[name], array.reshape(-1).view(np.uint8))
+    return Checker(problem, inputs).check(outputs).fault
+
+
+def exact_buffer(backend, nbytes):
+    if backend.device.backend != "opencl":
+        return backend.alloc(nbytes)
+    import pyopencl as cl
+
+    return Span(cl.Buffer(backend.queue.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
+
+
+def main(name, which):
+    backend = open_device(next(device for device in list_devices(name) if device.kind == "cpu"))
+    limits = dataclasses.replace(backend.limits, is_cpu=False, compute_units=1, shared_bytes=32768)
+    dtypes = ["float32"] if which == "large" else [d for d in FLOAT_DTYPES if d in limits.dtypes]
+    print(backend.device.name)
+    for problem in problems(LARGE if which == "large" else RAGGED, dtypes):
+        try:
+            fault = run(backend, limits, problem)
+        except Unsupported:
+            continue
+        print(
+            problem.op.name, problem.dtype, problem.shape, f"WRONG: {fault}" if fault else "right"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

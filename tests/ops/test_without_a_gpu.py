@@ -1,0 +1,91 @@
+"""What can be known of the GPU's kernels on a machine that has none."""
+
+import ctypes
+import importlib.util
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from gpubench.backends.base import Limits
+from gpubench.backends.c_source import c_text
+from gpubench.model import FLOAT_DTYPES
+from gpubench.ops.builtin import OPS
+from gpubench.ops.launches import steps_of
+from tests.cli_runner import ROOT, environment
+from tests.ops.gpu_plans import LARGE, RAGGED, problems
+from tests.workers import require
+
+H100 = Limits(
+    "cuda", False, frozenset(), 80 << 30, 50 << 20, 132, 1024, 49152, frozenset(FLOAT_DTYPES)
+)
+
+
+def run_plans(*words, before=()):
+    command = [*before, sys.executable, "-m", "tests.ops.gpu_plans", *words]
+    run = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=280)
+    assert run.returncode == 0, run.stderr
+    assert "right" in run.stdout
+    assert "WRONG" not in run.stdout, run.stdout
+    return run
+
+
+@pytest.mark.backends("opencl", "webgpu")
+def test_a_gpus_tiles_are_right_on_a_cpu_device(device):
+    if device.device_type == "gpu":
+        pytest.skip("the contract suite runs them here")
+    run_plans(device.backend, "large")
+    if device.backend == "webgpu":
+        run_plans(device.backend, "ragged")
+
+
+def test_oclgrind_finds_no_overrun_or_race(tmp_path):
+    require("oclgrind", shutil.which("oclgrind"), "not installed")
+    log = tmp_path / "log"
+    # Oclgrind cannot interpret what `restrict` compiles to in an inlined function.
+    oclgrind = ["oclgrind", "--data-races", "--log", log, "--build-options", "-Drestrict="]
+    run = run_plans("opencl", "ragged", before=oclgrind)
+    assert run.stdout.startswith("Oclgrind")
+    assert log.read_text() == ""
+
+
+def nvrtc_12():
+    package = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cuda_nvrtc")
+    require("nvrtc", package, "install the nvrtc12 dependency group")
+    (folder,) = package.submodule_search_locations
+    ctypes.CDLL(str(next(Path(folder).glob("lib/libnvrtc-builtins.so.12*"))), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(Path(folder, "lib/libnvrtc.so.12")))
+
+
+def compile_errors(nvrtc, text):
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None)
+    options = (ctypes.c_char_p * 2)(b"--std=c++17", b"--gpu-architecture=sm_80")
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return log.value.decode() or "failed" if failed else ""
+
+
+def test_every_cuda_kernel_compiles_with_cuda_12():
+    nvrtc = nvrtc_12()
+    pointwise = {
+        name: [(9,)] for name, op in OPS.items() if op.traits.family in ("elementwise", "logical")
+    }
+    shapes = [RAGGED | pointwise, LARGE, {"matmul": [(4096, 4096, 4096)]}]
+    texts = {
+        c_text(step.source, "cuda")
+        for sizes in shapes
+        for problem in problems(sizes, FLOAT_DTYPES)
+        for step in steps_of(problem, problem.op.impls["cuda", "kernel"], H100)
+    }
+    files = [*ROOT.glob("gpubench/**/*.cu"), *ROOT.glob("configs/**/*.cu")]
+    texts |= {f"#define TILE 16\n{file.read_text()}" for file in files}
+    assert "undefined" in compile_errors(nvrtc, "__global__ void k() { x = 1; }")
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda text: compile_errors(nvrtc, text), texts)) == {""}

@@ -1,0 +1,78 @@
+"""Real workers on the devices found here."""
+
+import os
+import threading
+from functools import cache
+
+import pytest
+
+from gpubench.messages import Job, Open
+from gpubench.model import BACKENDS, Case
+from gpubench.runner.discovery import discover
+from gpubench.runner.hosts import LocalHost, ask
+
+
+def require(name, present, why):
+    """Skip without a backend or tool, unless GPUBENCH_TEST_NEEDS names it, as CI does."""
+    if not present:
+        needed = name in os.environ.get("GPUBENCH_TEST_NEEDS", "").split(",")
+        (pytest.fail if needed else pytest.skip)(f"{name}: {why}")
+
+
+@cache
+def inventory():
+    return discover([LocalHost()])[0]
+
+
+def device_params(backends=BACKENDS):
+    """Each device once a backend; for a backend without one, its name."""
+    params = []
+    for backend in backends:
+        cards = {}
+        for device in inventory().devices(backend):
+            cards.setdefault(inventory().numbers[device], device)
+        for number, device in cards.items():
+            marks = [pytest.mark.gpu] if device.device_type == "gpu" else []
+            params.append(pytest.param(device, id=f"{backend}{number}", marks=marks))
+        if not cards:
+            marks = [pytest.mark.gpu] if backend == "cuda" else []
+            params.append(pytest.param(backend, id=backend, marks=marks))
+    return params
+
+
+def found(device):
+    if isinstance(device, str):
+        require(device, False, inventory().absent[device])
+    return device
+
+
+class Worker:
+    """Replaces its process when that is spent, as the runner does."""
+
+    def __init__(self, device, *, timed):
+        self.device, self._timed, self._process = device, timed, None
+
+    def run(self, op, shape, dtype="float32", impl=None, *, file=None, timeout=120, **params):
+        backend = self.device.backend
+        impl = impl or ("library" if backend == "cpu" else "kernel")
+        source = f"{file}:{op}" if file else None
+        case = Case(op, backend, impl, dtype, shape, tuple(sorted(params.items())), source)
+        if self._process is None:
+            self._process = LocalHost().start()
+            self._ask(Open(self.device, timed=self._timed))
+        done = self._ask(Job(case, timeout, 0.01))
+        if done.spent:
+            self.close()
+        return done.result
+
+    def close(self):
+        if self._process:
+            self._process.close()
+        self._process = None
+
+    def _ask(self, request):
+        try:
+            return ask(self._process, request, 200, threading.Event())
+        except Exception:
+            self.close()
+            raise
