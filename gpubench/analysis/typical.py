@@ -17,6 +17,17 @@ def typical_cards(cases: pd.DataFrame) -> pd.DataFrame:
     return cases.loc[devices.index.union(cpus.index)]
 
 
+def cards_by_model(cases: pd.DataFrame) -> "pd.Series[int]":
+    """By the backend that saw the most: two APIs may give one card different ids."""
+    cards = cases.loc[cases["device"] != "", [*CARD, "backend"]].drop_duplicates()
+    seen = cards.groupby(["device", "backend"], sort=False).size()
+    return seen.groupby("device", sort=False).max()
+
+
+def gpus_first(cases: pd.DataFrame) -> pd.DataFrame:
+    return cases.sort_values("device_type", ascending=False, kind="stable")
+
+
 def _typical(cases: pd.DataFrame, hosts: set[str]) -> pd.DataFrame:
     card = cases.groupby(CARD).ngroup()
     peers = [cases["device"], cases["backend"]]

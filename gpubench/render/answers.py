@@ -12,7 +12,7 @@ from gpubench.analysis.breakeven import BreakEven, break_even
 from gpubench.analysis.roofline import BOUNDS, LAUNCH, SCOPES, ceilings, limits
 from gpubench.analysis.summary import CARD, combine_rounds
 from gpubench.analysis.transfers import fit_transfers
-from gpubench.analysis.typical import typical_cards
+from gpubench.analysis.typical import gpus_first, typical_cards
 from gpubench.render import phrases
 from gpubench.render.console import plain
 
@@ -35,7 +35,7 @@ def _print_limits(cases: pd.DataFrame, names: phrases.CardNames, console: Consol
     shown = roofs[roofs["reached"] & (roofs["bound"] != LAUNCH)][CARD].drop_duplicates()
     if shown.empty:
         return
-    roofs = roofs.merge(shown)
+    roofs = gpus_first(roofs.merge(shown))
     judged = limits(cases, roofs)
     shares = {
         bound: dict(list(judged[judged["bound"] == bound].groupby(SCOPES[bound])["share"]))

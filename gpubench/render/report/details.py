@@ -6,6 +6,7 @@ import pandas as pd
 
 from gpubench.analysis.environment import settings_by_card
 from gpubench.analysis.summary import CARD
+from gpubench.analysis.typical import gpus_first
 from gpubench.render.gate.wording import counted, percent
 from gpubench.render.report.blocks import Section, Table, Tone, numbers, texts
 from gpubench.render.report.roofline import limit_columns
@@ -30,6 +31,7 @@ def cases_section(subject: Subject) -> Section:
             f" Of {len(subject.cases):,} cases, these are the failed ones, those of the plotted "
             "devices, and the first of the rest. The profile has them all."
         )
+    cases = gpus_first(cases)
     program = cases["family"] == "profile"
     status = texts("Status", cases["status"])
     remarks = (cases["flags"] + " " + cases["reason"] + " " + cases["note"]).str.strip()

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gpubench.analysis.fleet import Fleet, Health
 from gpubench.analysis.peers import ENOUGH_PEERS
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.typical import cards_by_model
 from gpubench.errors import ExitCode
 from gpubench.render.gate import wording
 from gpubench.render.report import plots
@@ -39,8 +39,7 @@ _MOST_LABELS = 5
 
 
 def is_fleet(cases: pd.DataFrame) -> bool:
-    cards = cases.loc[cases["device"] != "", CARD].drop_duplicates()
-    return bool((cards["device"].value_counts() >= ENOUGH_PEERS).any())
+    return bool((cards_by_model(cases) >= ENOUGH_PEERS).any())
 
 
 def fleet_verdict(fleet: Fleet) -> Notice:

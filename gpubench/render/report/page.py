@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from gpubench.analysis.compare import GateOptions, compare
 from gpubench.analysis.fleet import FleetOptions, assess_fleet
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.typical import cards_by_model
 from gpubench.render.console import printable
 from gpubench.render.gate.wording import counted
 from gpubench.render.report.anonymous import anonymize
@@ -103,9 +103,8 @@ def _fields(block: Any) -> dict[str, Any]:
 
 
 def _title(cases: pd.DataFrame) -> str:
-    cards = cases.loc[cases["device"] != "", [*CARD, "device_type"]].drop_duplicates(CARD)
-    gpus = cards[cards["device_type"] == "gpu"]
-    counts = (gpus if len(gpus) else cards)["device"].value_counts(sort=False)
+    gpus = cases[cases["device_type"] == "gpu"]
+    counts = cards_by_model(gpus if len(gpus) else cases)
     models = [
         f"{count:,} × {model}" if count > 1 else str(model) for model, count in counts.items()
     ]

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from gpubench.analysis.transfers import TRANSFER_OPS
@@ -65,6 +66,10 @@ def size_axis(op: str, rows: Sequence[Any]) -> tuple[Axis, Callable[[Any], float
     powers = range(max(0, math.ceil(math.log2(low))), math.floor(math.log2(high)) + 1)
     step = math.ceil(len(powers) / _MOST_TICKS) or 1
     ticks = [(2.0**power, write(2**power)) for power in powers if power % step == 0]
+    measured = sorted(set(values))
+    gaps = [math.log(after / before) for before, after in pairwise(measured)]
+    if gaps and min(gaps) > math.log(high / low) / _MOST_TICKS:
+        ticks = [(value, write(round(value))) for value in measured]
     return Axis(title, True, ticks, (low, high)), place
 
 

@@ -32,6 +32,7 @@ _MOST_LINES = 10
 def rates_section(subject: Subject) -> Section:
     cases = subject.plotted
     charts = _charts(subject, cases[~cases["op"].isin(TRANSFER_OPS)])
+    charts.sort(key=lambda chart: chart.views[0].rows > 0)  # the short bar charts share a row
     rest = len(charts) - _MOST_OPS
     more = [Notice(f"{rest:,} more ops are in the table of cases", "muted")] if rest > 0 else []
     lead = "Higher is faster, except where an axis shows time. Click a name in a legend to hide it."

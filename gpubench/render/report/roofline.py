@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpubench.analysis.roofline import COMPUTE, LAUNCH, MEMORY
 from gpubench.analysis.summary import CARD
+from gpubench.analysis.typical import gpus_first
 from gpubench.render import phrases
 from gpubench.render.report import plots
 from gpubench.render.report.blocks import (
@@ -32,8 +33,7 @@ _LEAD = (
 
 
 def roofline_section(subject: Subject) -> Section:
-    gpus_first = subject.typical.sort_values("device_type", ascending=False, kind="stable")
-    roofs = gpus_first[CARD].drop_duplicates().merge(subject.roofs)
+    roofs = gpus_first(subject.typical)[CARD].drop_duplicates().merge(subject.roofs)
     drawn = subject.plotted[
         (subject.plotted["intensity"] > 0) & (subject.plotted["gflop_per_s"] > 0)
     ]
@@ -135,7 +135,7 @@ def _largest(subject: Subject) -> Table:
     cases = subject.plotted
     line = [*CARD, "api", "op", "backend", "impl", "dtype", "params"]
     largest = cases.sort_values(["flops", "size_bytes"]).drop_duplicates(line, keep="last")
-    judged = largest[largest["bound"] != ""].sort_values("share", kind="stable")
+    judged = gpus_first(largest[largest["bound"] != ""].sort_values("share", kind="stable"))
     columns = [
         *subject.case_columns(judged),
         numbers("Time", judged["time_s"], format_seconds),
@@ -147,5 +147,8 @@ def _largest(subject: Subject) -> Table:
         else ""
     )
     return Table(
-        "Each op at its largest size, furthest from its ceiling first", columns, note, page=8
+        "Each op at its largest size: GPUs, then CPUs, furthest from the ceiling first",
+        columns,
+        note,
+        page=8,
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from gpubench.analysis.roofline import COMPUTE
 from gpubench.analysis.standings import LINK, MEMORY, best_rates
 from gpubench.analysis.summary import CARD
+from gpubench.analysis.typical import cards_by_model, gpus_first
 from gpubench.model import Status
 from gpubench.render.gate.wording import counted
 from gpubench.render.phrases import byte_rate, flop_rate
@@ -69,16 +70,14 @@ def _outcome(cases: pd.DataFrame) -> Notice:
 
 
 def _cards(subject: Subject) -> Iterator[Card]:
-    peers = subject.cases[CARD].drop_duplicates()["device"].value_counts()
-    shown = subject.typical[CARD].drop_duplicates()["device"].value_counts()
+    peers, shown = cards_by_model(subject.cases), cards_by_model(subject.typical)
     bests = plots.grouped(rows_of(best_rates(subject.typical)), subject.card)
     reached = {
         (subject.card(roof), roof.dtype if roof.bound == COMPUTE else roof.bound)
         for roof in rows_of(subject.roofs[subject.roofs["reached"]])
     }
     named = subject.typical[subject.typical["device"] != ""]
-    gpus_first = named.sort_values("device_type", ascending=False, kind="stable")
-    for _, cases in gpus_first.groupby(CARD, sort=False):
+    for _, cases in gpus_first(named).groupby(CARD, sort=False):
         (first,) = rows_of(cases.head(1))
         name, count = subject.card(first), peers[first.device]
         facts = [

@@ -123,6 +123,13 @@ def test_the_fleet_view_names_the_slow_card_and_what_differs_there():
     assert "node4" not in found["speed"]
 
 
+def test_one_card_under_an_id_for_each_api_is_no_fleet():
+    rows = [row("add", backend, device_id=backend) for backend in ("cuda", "opencl", "webgpu")]
+    page = page_of(frame_of(rows))
+    assert "<h1>NVIDIA H100 80GB HBM3</h1>" in page
+    assert "fleet" not in sections(page)
+
+
 def test_changes_are_the_gates_verdicts_with_what_changed_around_them():
     before = [row(op, round=number) for op in ("add", "copy") for number in (1, 2, 3)]
     after = [
