@@ -41,27 +41,25 @@ def run(
     Example: gpubench run --op matmul --size 1024,4096 --dtype float32,float16
     """
     with interruptible() as interruption:
-        from gpubench.cli import run_results
         from gpubench.plan.sweep import Selection
+
+        run_options.check_combination(output, resume, baseline, against, scheduler)
+        gate.check_junit(junit)
+        duration_s = run_options.seconds(duration)
+        axes = (ops, backends, devices, impls, dtypes, sizes)
+        plan = sweep.plan_cases(config, Selection(*axes, case, rounds, timeout, breakeven))
+        target = run_options.choose_output(output, force, resume, plan, baseline)
+
+        # Only now, so that a slip in a config is refused without the wait for pandas.
+        from gpubench.cli import run_results
         from gpubench.render.progress import RunProgress
         from gpubench.runner.cluster import hosts_of
         from gpubench.runner.gate import make_gate, read_baseline
         from gpubench.runner.run import RunOptions, execute
         from gpubench.runner.schedule import make_schedule
 
-        run_options.check_combination(output, force, resume, baseline, against, scheduler)
-        gate.check_junit(junit)
         gate_options = gate.gate_options(threshold, strict, across_devices, allow_missing)
-        duration_s = run_options.seconds(duration)
-        plan = sweep.plan_cases(
-            config,
-            Selection(
-                ops, backends, devices, impls, dtypes, sizes, case, rounds, timeout, breakeven
-            ),
-        )
-        target = run_options.choose_output(output, force, resume, plan, baseline)
         stored = read_baseline(baseline, plan, print_warning) if baseline else None
-
         with hosts_of(scheduler, plan.cases) as hosts:
             schedule = make_schedule(plan.cases, hosts)
             if dry_run:
@@ -74,5 +72,5 @@ def run(
             with RunProgress(console(stderr=True), duration_s) as progress:
                 outcome = execute(schedule, target, options, judge, progress)
 
-        run_results.print_outcome(outcome, output_format, junit, soaked=duration_s is not None)
+        run_results.print_outcome(outcome, schedule, output_format, junit, soaked=bool(duration))
     raise typer.Exit(outcome.exit_code)

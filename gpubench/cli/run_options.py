@@ -62,7 +62,6 @@ Scheduler = Annotated[
 
 def check_combination(
     output: str | None,
-    force: bool,
     resume: bool,
     baseline: Path | None,
     against: Path | None,
@@ -70,8 +69,6 @@ def check_combination(
 ) -> None:
     if baseline and against:
         raise InputError("--baseline and --against each give a baseline. Leave one out.")
-    if force and resume:
-        raise InputError("--force replaces the file, and --resume keeps it. Leave one out.")
     if resume and output is None:
         raise InputError("--resume needs the profile to finish. Name it with -o FILE.")
     if scheduler is not None and against:

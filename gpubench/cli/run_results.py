@@ -8,10 +8,10 @@ from gpubench.analysis.soak import endurance
 from gpubench.cli.gate import Format, print_comparison
 from gpubench.cli.sweep import print_remarks
 from gpubench.plan.sweep import Plan
-from gpubench.render.console import console, plain
+from gpubench.render.console import console, plain, print_error
 from gpubench.render.soak import print_soak
 from gpubench.render.tables import print_profile
-from gpubench.render.tables.layout import counted
+from gpubench.render.tables.layout import counted, print_heading
 from gpubench.runner.outputs import Output
 from gpubench.runner.run import Outcome
 from gpubench.runner.schedule import Schedule
@@ -31,7 +31,7 @@ def print_dry_run(plan: Plan, schedule: Schedule) -> None:
 
 
 def print_outcome(
-    outcome: Outcome, output_format: Format, junit: Path | None, *, soaked: bool
+    outcome: Outcome, schedule: Schedule, output_format: Format, junit: Path | None, *, soaked: bool
 ) -> None:
     """With a format for machines, stdout holds that and nothing else."""
     comparison = outcome.comparison
@@ -41,12 +41,16 @@ def print_outcome(
         print_profile(outcome.frame, for_people)
     has_verdicts = not (comparison.floors_only and comparison.cases.empty)
     if has_verdicts or junit or output_format != Format.TABLE:
-        if comparison.floors_only:
-            for_people.print()
+        if comparison.floors_only and output_format == Format.TABLE:
+            print_heading("Floors", for_people)
         print_comparison(comparison, output_format, junit)
     if soaked:
         print_soak(endurance(outcome.frame), for_people)
     print_remarks((), outcome.problems)
+    if schedule.problems:
+        print_error(
+            "The run is incomplete: it lacks a backend, device or host, as said at its start."
+        )
     for_people.print()
     for_people.print(
         "Profile" if len(outcome.paths) == 1 else "Profiles, the baseline first", style="bold"

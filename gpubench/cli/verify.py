@@ -24,6 +24,10 @@ def verify(
     """
     with interruptible():
         from gpubench.plan.sweep import Selection
+
+        selection = Selection(ops, backends, devices, impls, dtypes, sizes, case, timeout=timeout)
+        plan = sweep.plan_cases(config, selection)
+
         from gpubench.render.checks import Check, print_checks
         from gpubench.render.progress import RunProgress
         from gpubench.runner.hosts import LocalHost
@@ -31,8 +35,7 @@ def verify(
         from gpubench.runner.tasks import exit_code
         from gpubench.runner.untimed import check
 
-        selection = Selection(ops, backends, devices, impls, dtypes, sizes, case, timeout=timeout)
-        schedule = make_schedule(sweep.plan_cases(config, selection).cases, [LocalHost()])
+        schedule = make_schedule(plan.cases, [LocalHost()])
         sweep.announce(schedule)
         with RunProgress(console(stderr=True)) as progress:
             checks = check(schedule.tasks, progress)

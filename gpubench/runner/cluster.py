@@ -4,6 +4,7 @@ Work reaches a host by `Client.run`, outside Dask's task graph. So it is never m
 host or repeated, and every byte passes through the scheduler's own connections.
 """
 
+import asyncio
 import logging
 import uuid
 import warnings
@@ -102,22 +103,32 @@ def _connect(address: str) -> Any:
             "--scheduler needs Dask distributed. Install gpubench with its `cluster` extra, as in "
             "`pip install '.[cluster]'`."
         ) from None
-    if not address.strip():
-        raise InputError("--scheduler needs an address, such as tcp://head:8786.")
     # Dask logs tracebacks for what is reported here in a line.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
+        asyncio.run(_knock(address))
         with warnings.catch_warnings(action="ignore"):
-            return Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
-    except ValueError as error:
-        raise InputError(
-            f"--scheduler: {error}. Write an address such as tcp://head:8786."
-        ) from None
-    except (OSError, RuntimeError, TypeError, ImportError) as error:
+            return Client(address, timeout=_CALL_TIMEOUT_S, set_as_default=False)
+    except InputError:
+        raise
+    except Exception as error:  # whatever else listens there may answer anything
         raise GpubenchError(
             f"Cannot reach a Dask scheduler at {address} ({_brief(error)}). "
             "Give the address that `dask scheduler` prints when it starts."
         ) from None
+
+
+async def _knock(address: str) -> None:
+    """A Client waits for ever on a port that is open but silent, and ends slowly after an error."""
+    from distributed import Security, comm
+
+    try:
+        comm.get_address_host_port(address)
+    except ValueError:
+        raise InputError(f"--scheduler: {address!r} is no address like tcp://head:8786.") from None
+    async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+        connection = await comm.connect(address, **Security().get_connection_args("client"))
+    connection.abort()
 
 
 def _addresses_by_host(client: Any, scheduler: str) -> dict[str, str]:
@@ -146,4 +157,4 @@ def _addresses_by_host(client: Any, scheduler: str) -> dict[str, str]:
 
 
 def _brief(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return str(error).strip().partition("\n")[0][:200] or "no answer"

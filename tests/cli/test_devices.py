@@ -13,8 +13,8 @@ def test_each_backend_is_checked_or_explained_and_an_index_selects_its_device(tm
     places = [(device["index"], device["backend"]) for device in listing["devices"]]
     assert len(set(places)) == len(places)
 
-    last = [device for device in listing["devices"] if device["status"] == "ok"][-1]
-    config = write_config(tmp_path, backends=last["backend"])
-    command("run", config, "--device", last["index"], "-o", "r.csv", cwd=tmp_path)
+    second = [device for device in listing["devices"] if device["status"] == "ok"][:2][-1]
+    config = write_config(tmp_path, backends=second["backend"])
+    command("run", config, "--device", second["index"], "-o", "r.csv", cwd=tmp_path)
     (row,) = rows_of(tmp_path / "r.csv")
-    assert (row["device"], row["device_type"]) == (last["name"], last["device_type"])
+    assert (row["device"], row["device_type"]) == (second["name"], second["device_type"])

@@ -68,7 +68,7 @@ def test_a_full_disk_is_a_clear_error_and_resume_finishes_the_run(tmp_path):
     kept = rows_of(tmp_path / "r.csv")
     assert (done.returncode, 0 < len(kept) < 12) == (4, True)
     assert "earlier rows are intact" in done.stderr
-    assert command(*arguments, "--resume", cwd=tmp_path).returncode == 0
+    assert command(*arguments, "--force", "--resume", cwd=tmp_path).returncode == 0
     rows = rows_of(tmp_path / "r.csv")
     assert (rows[: len(kept)], len(rows)) == (kept, 12)
 
@@ -144,7 +144,6 @@ def test_a_soak_reports_on_each_device(tmp_path):
     ("flags", "code", "cause"),
     [
         ("--resume", 2, "-o FILE"),
-        ("--resume --force -o r.csv", 2, "Leave one out"),
         ("--baseline header.csv --against .", 2, "Leave one out"),
         ("--baseline absent.csv", 2, "absent.csv"),
         ("--baseline bench.yaml", 2, "bench.yaml"),
@@ -152,6 +151,7 @@ def test_a_soak_reports_on_each_device(tmp_path):
         ("--baseline header.csv -o header.csv --force", 2, "write over"),
         ("-o bench.yaml --force", 2, "write over"),
         ("-o .", 2, "is a folder"),
+        ("--scheduler 127.0.0.1:port", 2, "--scheduler"),
         ("--duration soon", 2, "--duration"),
         ("--rounds 0", 2, "--rounds"),
         ("--device nonesuch", 4, "gpubench devices"),

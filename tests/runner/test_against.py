@@ -9,7 +9,7 @@ IMPORTS_ITS_DELAY = "time.sleep(tuning.DELAY)"
 
 def make_tree(folder, delay):
     """The op lies in a subfolder, and imports a package from the top of its tree."""
-    write_op(folder / "bench", IMPORTS_ITS_DELAY, rounds=3)
+    write_op(folder / "bench", IMPORTS_ITS_DELAY, rounds=1)
     ops = folder / "bench" / "ops.py"
     ops.write_text("import tuning" + ops.read_text())
     (folder / "tuning").mkdir()
@@ -24,7 +24,7 @@ def test_a_slowdown_in_an_imported_package_is_caught_and_both_profiles_are_writt
     assert [case["verdict"] for case in json.loads(done.stdout)["cases"]] == ["slower"]
     assert done.returncode == 1
     assert done.stderr.splitlines()[-2:] == ["r.baseline.csv", "r.csv"]
-    assert len(rows_of(tmp_path / "r.baseline.csv")) == len(rows_of(tmp_path / "r.csv")) == 6
+    assert len(rows_of(tmp_path / "r.baseline.csv")) == len(rows_of(tmp_path / "r.csv")) == 4
     assert command("compare", "r.baseline.csv", "r.csv", cwd=tmp_path).returncode == 1
 
 

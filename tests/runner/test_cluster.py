@@ -116,11 +116,14 @@ def test_another_version_of_gpubench_is_refused(scheduler, tmp_path, monkeypatch
     assert "99.0" in done.stderr
 
 
-def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_closed_or_silent_port_is_a_quick_and_clear_error(tmp_path, monkeypatch, listens):
     monkeypatch.setattr(cluster, "_CONNECT_TIMEOUT_S", 0.2)
-    with socket.socket() as not_listening:
-        not_listening.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{not_listening.getsockname()[1]}"
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
         done = command("run", "--op", "add", "--scheduler", address, cwd=tmp_path)
     assert done.returncode == 4
     assert f"Cannot reach a Dask scheduler at {address}" in done.stderr

@@ -1,0 +1,37 @@
+import asyncio
+import os
+from contextlib import closing
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from gpubench.messages import ListDevices
+from gpubench.runner import relay
+from gpubench.runner.process import WorkerProcess
+from tests.runner.rigs import assert_all_end, descendants, wait_until
+
+
+def started_since(before):
+    return set(descendants(os.getpid())) - before
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="Linux only")
+def test_a_worker_keeps_to_the_cpus_that_it_is_given():
+    before, cpu = set(descendants(os.getpid())), max(os.sched_getaffinity(0))
+    with closing(WorkerProcess(cpus=frozenset({cpu}))) as worker:
+        worker.send(ListDevices("cpu"))
+        wait_until(lambda: worker.poll(1))
+        (process,) = (p for p in started_since(before) if "gpubench.worker" in p.cmdline())
+        assert process.cpu_affinity() == [cpu]
+    assert not psutil.pid_exists(process.pid)
+
+
+def test_a_host_ends_the_worker_of_a_run_that_has_fallen_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(relay, "LEASE_S", 0)
+    before, dask_worker = set(descendants(os.getpid())), SimpleNamespace(local_directory=tmp_path)
+    asyncio.run(relay.start("one", {"/home/me/ops.py": b"pass"}, "/home/me", "", dask_worker))
+    family = started_since(before)
+    assert family and list(tmp_path.glob("*/home/me/ops.py"))
+    assert_all_end(family)
+    wait_until(lambda: not list(tmp_path.iterdir()))
