@@ -16,6 +16,10 @@ _ENDINGS: dict[int, ExitCode] = {
 }
 
 
+class _Signalled(KeyboardInterrupt):
+    """Python ends itself by SIGINT once a plain KeyboardInterrupt has passed through an `exec`."""
+
+
 @dataclass
 class Interruption:
     advice: Callable[[], str] = str  # what to tell the user, should it come
@@ -28,7 +32,7 @@ def interruptible() -> Iterator[Interruption]:
 
     def unwind(number: int, _frame: object) -> None:
         received.append(number)
-        raise KeyboardInterrupt
+        raise _Signalled
 
     previous = {number: signal.signal(number, unwind) for number in _ENDINGS}
     try:
@@ -37,9 +41,10 @@ def interruptible() -> Iterator[Interruption]:
         # An import of a compiled module may turn the interrupt into an error of its own.
         if not received:
             raise
-        code = _ENDINGS[received[0]]
-        print_error(f"{code.name.capitalize()}. {interruption.advice()}".strip())
-        raise typer.Exit(code) from None
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    if received:
+        code = _ENDINGS[received[0]]
+        print_error(f"{code.name.capitalize()}. {interruption.advice()}".strip())
+        raise typer.Exit(code)
