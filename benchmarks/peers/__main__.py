@@ -1,4 +1,4 @@
-"""gpubench beside its peers, each line with its target: `python -m benchmarks.peers [SECTION]...`."""
+"""gpubench beside its peers, with targets: `python -m benchmarks.peers [SECTION]...`."""
 
 import sys
 import time

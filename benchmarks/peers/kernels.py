@@ -7,7 +7,7 @@ import subprocess
 from contextlib import ExitStack
 
 from benchmarks.peers import clblast
-from benchmarks.peers.rig import NAMES, Line, interleaved, ratio_line
+from benchmarks.peers.rig import NAMES, interleaved, ratio_line
 from gpubench.ops.builtin import OPS
 from gpubench.ops.dtypes import storage
 from gpubench.ops.matmul.cublas import gemm
@@ -135,7 +135,9 @@ def cublas_against_torch(rig):
             if torch := rig.torch:
                 torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
                 contenders["PyTorch"] = rig.peer(rings["cuda"], torch_mm(torch), "torch")
-            rates = {who: problem.flops / s / 1e12 for who, s in interleaved(contenders).items()}
+            # These run into the power limit, so each turn starts from an idle card.
+            seconds = interleaved(contenders, rest_s=0.25)
+        rates = {who: problem.flops / s / 1e12 for who, s in seconds.items()}
         target = 0.99 if dtype in ("float64", "float32") else 0.96
         yield ratio_line(f"matmul {dtype} 4096, CUDA", rates.pop("cuda"), rates, target, "TFLOP/s")
 
@@ -149,11 +151,20 @@ def flops(rig):
     inputs = problem.draw(rig.data)
     with ExitStack() as stack:
         seconds = interleaved(rig.ours(rig.rings(stack, problem, inputs), inputs))
-    if not (seconds and shutil.which("clpeak")):
-        yield Line("peak_flops float32", "clpeak or a GPU is absent", "0.98×")
-        return
-    printed = subprocess.run(["clpeak", "--compute-sp"], capture_output=True, text=True).stdout
-    peak = max(map(float, re.findall(r"float\d*\s*:\s*([\d.]+)", printed))) / 1000
+    reachable = "opencl" in seconds and shutil.which("clpeak")
+    peers = clpeak(rig.stations["opencl"].backend.device.name) if reachable else {}
     for backend, s in seconds.items():
         work = f"peak_flops float32, {NAMES[backend]}"
-        yield ratio_line(work, problem.flops / s / 1e12, {"clpeak": peak}, 0.98, "TFLOP/s")
+        yield ratio_line(work, problem.flops / s / 1e12, peers, 0.98, "TFLOP/s")
+
+
+def clpeak(name):
+    """Its best float32 rate on the first device of this name, in TFLOP/s."""
+    for platform in range(4):  # its loader may number the platforms differently from ours
+        command = ["clpeak", "--compute-sp", "-p", str(platform), "-d", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            if name in next((line for line in process.stdout if "Device:" in line), ""):
+                rates = re.findall(r"float\d*\s*:\s*([\d.]+)", process.stdout.read())
+                return {"clpeak": max(map(float, rates)) / 1000}
+            process.kill()
+    return {}

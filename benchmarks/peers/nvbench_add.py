@@ -13,7 +13,7 @@ from gpubench.worker.station import Station
 
 def add(state):
     problem = Problem(OPS["add"], (state.get_int64("elements"),), "float32", {})
-    stream = cupy.cuda.ExternalStream(state.get_stream().addressof())
+    stream = cupy.cuda.Stream.from_external(state.get_stream())
     station = Station(list_devices("cuda")[0])
     with station.rehearsal(problem, problem.op.impls["cuda", "kernel"]) as rehearsal, stream:
         (call,) = rehearsal.calls(0)

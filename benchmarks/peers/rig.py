@@ -1,6 +1,7 @@
 """Opens each backend's GPU in this process, and races contenders on gpubench's own timer."""
 
 import importlib
+import time
 from dataclasses import dataclass
 from statistics import median
 
@@ -52,10 +53,14 @@ def installed(name):
         return None
 
 
-def interleaved(contenders):
+def interleaved(contenders, rest_s=0.0):
     """The median of five turns, for each function that returns seconds."""
-    turns = [{name: take() for name, take in contenders.items()} for _ in range(5)]
-    return {name: median(turn[name] for turn in turns) for name in contenders}
+    turns = {name: [] for name in contenders}
+    for _ in range(5):
+        for name, take in contenders.items():
+            time.sleep(rest_s)
+            turns[name].append(take())
+    return {name: median(seconds) for name, seconds in turns.items()}
 
 
 class Rig:

@@ -27,6 +27,8 @@ def cold(rig):
                 for backend, ring in rig.rings(stack, problem, problem.draw(rig.data)).items():
                     station = rig.stations[backend]
                     bench = station.bench(ring, problem.op.impls[backend, "kernel"])
+                    for index in range(bench.sets):
+                        bench.calls(index)
                     bench.run_once()
                     result = time_workload(station.backend, bench, 0.25, station.clock)
                     rates[backend].append((problem.bytes / result.time_s / 1e9, name, mib))
@@ -108,10 +110,10 @@ def other_timers(rig, bench):
     (call,) = bench.calls(0)
 
     def on_torchs_stream():
-        with cupy.cuda.ExternalStream(rig.torch.cuda.current_stream().cuda_stream):
+        with cupy.cuda.Stream.from_external(rig.torch.cuda.current_stream()):
             call()
 
-    timers = {"cupyx": lambda: median(benchmark(call, n_repeat=100).gpu_times[0])}
+    timers = {"cupyx": lambda: median(benchmark(lambda: call(), n_repeat=100).gpu_times[0])}
     if testing := installed("triton.testing"):
         timers["do_bench_cudagraph"] = lambda: (
             testing.do_bench_cudagraph(on_torchs_stream, rep=5, return_mode="median") / 1e3

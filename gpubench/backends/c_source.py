@@ -28,3 +28,11 @@ def c_text(source: Source, language: str) -> str:
     for file, text in source.parts:
         lines += [f"#line 1 {json.dumps(str(file), ensure_ascii=False)}", text]
     return "\n".join(lines)
+
+
+def place_of(text: str, line: int) -> str:
+    """A line of the joined text as `file:line`."""
+    for offset, earlier in enumerate(reversed(text.split("\n")[:line])):
+        if earlier.startswith('#line 1 "'):
+            return f"{json.loads(earlier.removeprefix('#line 1 '))}:{offset}"
+    return f"<defines>:{line}"

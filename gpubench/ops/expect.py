@@ -53,7 +53,12 @@ def element_name(name: str, shape: Shape, start: int, index: int) -> str:
 
 def widened(array: Array) -> Array:
     """A copy for a reference to work on: in float64, or as it is where that is exact."""
-    return array.astype(np.float64 if is_float(array.dtype) else array.dtype)
+    dtype = np.float64 if is_float(array.dtype) else array.dtype
+    if array.size <= 16 * CHUNK or not array.flags.c_contiguous:
+        return array.astype(dtype)
+    source, wide = array.reshape(-1), np.empty(array.size, dtype)
+    in_parallel(lambda part: np.copyto(wide[part], source[part]), chunks(array.size))
+    return wide.reshape(array.shape)
 
 
 def typical(array: Array) -> float:

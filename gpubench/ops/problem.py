@@ -87,6 +87,10 @@ class Problem:
         return [operand for operand in self.operands if operand.written]
 
     @property
+    def updated(self) -> list[Operand]:
+        return [operand for operand in self.inputs if operand.written]
+
+    @property
     def bytes(self) -> int | None:
         if self.op.bytes is None:
             return sum(operand.nbytes for operand in self.inputs + self.outputs)

@@ -25,7 +25,8 @@ from gpubench.ops.expect import by_output, fitted
 from gpubench.ops.impls import FunctionImpl, KernelImpl, Scratch
 from gpubench.ops.launches import Argument, scratch_of, steps_of
 from gpubench.ops.problem import Arrays, Operand
-from gpubench.worker.ring import Ring, same_bytes
+from gpubench.worker.porter import same_bytes
+from gpubench.worker.ring import Ring
 
 
 class Compiler:
@@ -80,12 +81,14 @@ class Bench:
         self.backend.wait()
 
     def before_batch(self) -> None:
-        self.ring.restore()
-        self.ring.evict()
-        self.backend.wait()
+        if self.problem.updated or self.ring.size.evict_bytes:
+            self.ring.restore()
+            self.ring.evict()
+            self.backend.wait()
 
     def before_sampling(self, batch: Batch) -> None:
         self.replayed = batch.replayed
+        self.backend.wait()  # work left on another stream would overwrite the poison
         self.reset()
 
     def outputs(self) -> Arrays:
@@ -104,7 +107,7 @@ class Bench:
 
     def keep_finite(self, most: int) -> None:
         """Bound a batch's repeats so that an update in place never overflows."""
-        updated = [item for item in self.problem.outputs if item.read and is_float(item.dtype)]
+        updated = [item for item in self.problem.updated if is_float(item.dtype)]
         if updated:
             self.most_repeats = min(self.most_repeats, most)
         while updated and self.most_repeats > 1:

@@ -4,7 +4,6 @@ from gpubench.errors import Unsupported
 from gpubench.model import Shape
 from gpubench.ops.impls import Impl, RoutineImpl
 from gpubench.ops.problem import Problem
-from gpubench.units import format_seconds
 from gpubench.worker.sampling import FEWEST_SAMPLES
 from gpubench.worker.station import Station
 from gpubench.worker.timing import timed
@@ -25,7 +24,8 @@ def require_time(
     allowed_s = timeout_s / (_TIMED_LAUNCHES if timing else 1)
     work = _work(problem)
     launch_s = work / (_SLOWEST_CPU if station.backend.limits.is_cpu else _SLOWEST_GPU)
-    for shape in _smaller_shapes(problem):
+    shapes = _smaller_shapes(problem)
+    for shape in shapes:
         if launch_s <= allowed_s:
             return
         pilot = Problem(problem.op, shape, problem.dtype, problem.settings)
@@ -36,12 +36,10 @@ def require_time(
         launch_s = pilot_s * work / _work(pilot)
         if pilot_s >= _TELLING_S:
             break
-    else:
-        return
-    if launch_s > allowed_s:
+    if shapes and launch_s > allowed_s:
         raise Unsupported(
-            f"Too slow here for the timeout of {format_seconds(timeout_s)}: one call would take "
-            f"about {launch_s:.1g} s. Raise --timeout to run it."
+            f"Too slow here to finish within the timeout of {timeout_s:g} s, to judge by smaller "
+            "sizes. Raise --timeout to run it."
         )
 
 

@@ -11,7 +11,7 @@ from gpubench.backends.base import Reading
 FEWEST_SAMPLES = 3  # even past the budget
 MOST_SAMPLES = 200
 _STEADY_SAMPLES = 10
-_STEADY_ERROR = 0.0025  # of the median, relative
+_STEADY_ERROR = 0.004  # of the median, relative
 _NOISY_SPREAD = 0.10
 _NOISY_ERROR = 0.02
 _WINDOW = 3

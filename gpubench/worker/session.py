@@ -26,6 +26,7 @@ from gpubench.worker.station import Station
 from gpubench.worker.trial import Trial, Wrong
 
 _PRINTED_ELEMENTS = 64
+_AMPLE_BYTES = 1 << 30  # for any ring
 
 
 class Session:
@@ -99,13 +100,20 @@ class Session:
         return impl
 
     def _room(self, problem: Problem, impl: Impl) -> int:
-        limits, free = self.station.backend.limits, self.station.free_bytes()
+        station = self.station
+
+        def room() -> int:
+            limits = station.backend.limits
+            return room_left(problem, impl, limits, station.free_bytes(), host_free_bytes())
+
         with suppress(Unsupported):
-            return room_left(problem, impl, limits, free, host_free_bytes())
-        # What was kept from earlier cases is no reason to skip this one.
+            if (spare := room()) >= _AMPLE_BYTES:
+                return spare
+        # What was kept from earlier cases must not crowd this one.
         self._shared = None
         self._data.clear()
-        return room_left(problem, impl, limits, free, host_free_bytes())
+        station.porter.free_shelved()
+        return room()
 
     def _checker(self, problem: Problem) -> Checker:
         """Cases that differ only in impl, its params or the cache share a reference."""
@@ -123,6 +131,7 @@ class Session:
         limits = station.backend.limits
         with station.memory() as stack, np.errstate(all="ignore"):
             if isinstance(impl, RoutineImpl):
+                station.porter.free_shelved()
                 result = trial.run_routine(impl, stack)
                 flags = [Flag.ZERO_COPY] if problem.bytes and limits.shares_host_memory else []
             else:

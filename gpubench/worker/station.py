@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from gpubench.backends import open_device
-from gpubench.backends.base import Batch, KernelBackend
+from gpubench.backends.base import Batch, Call, KernelBackend
 from gpubench.model import Device, Flag, Result
 from gpubench.ops.elementwise import add
 from gpubench.ops.impls import FunctionImpl, Impl, KernelImpl
@@ -18,13 +19,15 @@ from gpubench.ops.peak import peak_flops
 from gpubench.ops.problem import Problem
 from gpubench.worker.bench import Bench, Compiler, FunctionBench, KernelBench
 from gpubench.worker.nvml import card_of
+from gpubench.worker.pace import Pacer
+from gpubench.worker.porter import Porter
 from gpubench.worker.rates import Peaks, peaks_of
-from gpubench.worker.ring import Porter, Ring, RingSize
+from gpubench.worker.ring import Ring, RingSize
+from gpubench.worker.sampling import seconds_each
 from gpubench.worker.telemetry import Telemetry
 from gpubench.worker.timing import Clock, Workload, clock_agrees, time_workload, timed
 
-_WARM_UP_S = 0.1  # with the clock check after it, time for a GPU to reach its top clocks
-_CLOCK_CHECK_S = 0.03
+_CLOCK_CHECKS_S = (0.02, 0.2)
 
 
 class Station:
@@ -37,6 +40,7 @@ class Station:
         self.peaks = Peaks() if card is None else peaks_of(card)
         self.porter = Porter(self.backend)
         self.clock = Clock()
+        self._pacer: Pacer | None = None
         self._compiler = Compiler(cast(KernelBackend, self.backend))
 
     def free_bytes(self) -> int | None:
@@ -48,9 +52,16 @@ class Station:
 
     def time(self, workload: Workload, budget_s: float, distrust: Flag | None = None) -> Result:
         """`distrust` is a reason to use the host's clock."""
+        self.catch_up()
         since = time.time()
         clock = replace(self.clock, distrusted=distrust or self.clock.distrusted)
-        return self.observed(time_workload(self.backend, workload, budget_s, clock), since)
+        result = time_workload(self.backend, workload, budget_s, clock)
+        lagging = self._pacer is not None and self._pacer.lagging()
+        result = self.observed(result, since)
+        # A contended device is slow for another reason.
+        if lagging and not {Flag.THROTTLED, Flag.CONTENDED} & {*result.flags}:
+            result = replace(result, flags=(*result.flags, Flag.THROTTLED))
+        return result
 
     def bench(self, ring: Ring, impl: Impl) -> Bench:
         if isinstance(impl, KernelImpl):
@@ -83,27 +94,45 @@ class Station:
     def warm_up(self) -> None:
         """Raise the device's clocks, check its timer, and learn what the least launch costs."""
         name = self.backend.device.backend
-        if name != "cpu" and not self._spin():
-            self.clock = Clock(Flag.CLOCK_MISMATCH)
+        if name != "cpu":
+            self._check_clock()
         impl = add.impls[name, "library" if name == "cpu" else "kernel"]
         with self.rehearsal(Problem(add, (1,), "float32", {}), impl) as bench:
             least = time_workload(self.backend, bench, 0.02, self.clock)
-        self.clock = Clock(self.clock.distrusted, least.time_s or 0.0)
+        self.clock = replace(self.clock, launch_s=least.time_s or 0.0)
 
-    def _spin(self) -> bool:
-        """Keep the device busy for a while, and say whether its clock agrees with the host's."""
+    def catch_up(self) -> None:
+        if self._pacer:
+            self._pacer.catch_up()
+
+    def _check_clock(self) -> None:
+        calls, once_s = self._chain()
+
+        def batch(seconds: float) -> Batch:
+            return self.backend.batch([*calls] * math.ceil(seconds / once_s))
+
+        # On a shared device a batch waits its turn, which only a longer batch makes negligible.
+        if not any(clock_agrees(batch(seconds).run) for seconds in _CLOCK_CHECKS_S):
+            self.clock = Clock(Flag.CLOCK_MISMATCH)
+        if not self.backend.limits.is_cpu:
+            glance, spin = batch(once_s), batch(_CLOCK_CHECKS_S[0])
+            self._pacer = Pacer(partial(self._seconds, glance), partial(self._seconds, spin))
+
+    def _chain(self) -> tuple[Sequence[Call], float]:
+        """A launch of arithmetic that takes a millisecond or more, and its seconds."""
         impl = peak_flops.impls[self.backend.device.backend, "kernel"]
         count = 1 << 10
         while True:
-            with self.rehearsal(Problem(peak_flops, (count,), "float32", {}), impl) as bench:
+            with ExitStack() as stack:
+                problem = Problem(peak_flops, (count,), "float32", {})
+                bench = stack.enter_context(self.rehearsal(problem, impl))
                 once_s = min(timed(bench.run_once) for _ in range(2))
                 if once_s > 2e-3 or count >= 1 << 22:
-                    repeats = math.ceil(_CLOCK_CHECK_S / once_s)
-                    return self._agrees(self.backend.batch([*bench.calls(0)] * repeats))
-            count *= 16
+                    self._kept = stack.pop_all()
+                    return bench.calls(0), once_s
+            count *= 8
 
-    def _agrees(self, batch: Batch) -> bool:
-        start = time.perf_counter()
-        while not self.backend.limits.is_cpu and time.perf_counter() - start < _WARM_UP_S:
-            batch.run()
-        return clock_agrees(batch.run)
+    def _seconds(self, batch: Batch) -> float:
+        reading = batch.run()
+        by_device = None if self.clock.distrusted else seconds_each(reading, 1)
+        return by_device or reading.host_s

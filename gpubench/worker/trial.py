@@ -70,6 +70,7 @@ class Trial:
         if self.budget_s is None:
             return result
         routine.poison()
+        self.station.catch_up()
         since = time.time()
         samples = sample(seconds_each, self.budget_s)
         timing = self.station.observed(sampled_result(samples, "host", samples.median), since)
@@ -77,7 +78,9 @@ class Trial:
         return replace(timing, first_call_s=result.first_call_s)
 
     def _time(self, bench: Bench, budget_s: float) -> Result:
-        updates = any(output.read for output in self.problem.outputs)
+        for index in range(bench.sets):
+            bench.calls(index)
+        updates = bool(self.problem.updated)
         if updates:
             bench.keep_finite(math.ceil(0.01 / timed(bench.run_once)))
         result = self.station.time(bench, budget_s)

@@ -32,7 +32,8 @@ RAGGED = {
 }
 # Sizes at which other tiles are chosen, or which an interpreter would take minutes over.
 LARGE = {
-    "transpose": [(1025, 1027)],
+    "transpose": [(1025, 1027), (1028, 1100)],
+    "sum": [(4200001,)],
     "peak_flops": [(1030,)],
     "matmul": [(251, 255, 37), (36, 32, 600)],
 }

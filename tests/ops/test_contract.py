@@ -9,7 +9,7 @@ from gpubench.ops.builtin import OPS
 
 SHAPES = {
     SizeKind.ELEMENTS: [(1,), (3,), (100, 100), (1000003,)],
-    SizeKind.SIDE: [(1, 1), (3, 1), (1, 70), (65, 33), (1000, 3001)],
+    SizeKind.SIDE: [(1, 1), (3, 1), (1, 70), (65, 33), (1000, 3001), (4, 8), (1028, 1100)],
     SizeKind.PRODUCT: [(1, 1, 1), (4, 3, 5), (127, 129, 131), (1, 1, 70001), (3001, 2, 1)],
     SizeKind.BYTES: [(1,), (3,), (13,), (1000003,)],
     SizeKind.MATRICES: [(1,), (3,), (100003,)],
@@ -120,7 +120,7 @@ def test_singular_matrices_are_counted(checker):
 @pytest.mark.parametrize("name", ["upload", "download", "roundtrip"])
 @pytest.mark.parametrize("host_memory", ["pinned", "pageable"])
 def test_a_transfer_longer_than_its_staging_buffers_arrives_whole(checker, name, host_memory):
-    assert_right(checker.run(name, ((33 << 20) + 5,), "uint8", host_memory=host_memory, count=1))
+    assert_right(checker.run(name, ((65 << 20) + 5,), "uint8", host_memory=host_memory, count=1))
 
 
 def test_a_pool_is_used_where_the_backend_has_one(checker):
@@ -139,7 +139,7 @@ def test_a_case_too_large_is_skipped_with_the_bytes_needed_and_free(checker):
 
 
 def test_a_case_too_slow_for_its_timeout_is_skipped(checker):
-    result = checker.run("matmul", (5000, 5000, 5000), timeout=0.002)
+    result = checker.run("matmul", (5000, 5000, 5000), timeout=0.001)
     assert result.status is Status.SKIPPED
     assert "--timeout" in result.reason
 

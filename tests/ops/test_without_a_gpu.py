@@ -26,7 +26,7 @@ H100 = Limits(
 
 def run_plans(*words, before=()):
     command = [*before, sys.executable, "-m", "tests.ops.gpu_plans", *words]
-    run = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=280)
+    run = subprocess.run(command, env=environment(PYOPENCL_NO_CACHE="1"), capture_output=True, text=True, timeout=280)
     assert run.returncode == 0, run.stderr
     assert "right" in run.stdout
     assert "WRONG" not in run.stdout, run.stdout
@@ -45,8 +45,15 @@ def test_a_gpus_tiles_are_right_on_a_cpu_device(device):
 def test_oclgrind_finds_no_overrun_or_race(tmp_path):
     require("oclgrind", shutil.which("oclgrind"), "not installed")
     log = tmp_path / "log"
-    # Oclgrind cannot interpret what `restrict` compiles to in an inlined function.
-    oclgrind = ["oclgrind", "--data-races", "--log", log, "--build-options", "-Drestrict="]
+    # Oclgrind cannot interpret the aliasing hints that inlining leaves.
+    oclgrind = [
+        "oclgrind",
+        "--data-races",
+        "--log",
+        log,
+        "--build-options",
+        "-Dalways_inline=noinline",
+    ]
     run = run_plans("opencl", "ragged", before=oclgrind)
     assert run.stdout.startswith("Oclgrind")
     assert log.read_text() == ""

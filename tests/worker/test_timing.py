@@ -11,6 +11,7 @@ from gpubench.backends.base import Batch, Limits, Reading
 from gpubench.model import Flag, Result, Status
 from gpubench.ops.builtin import OPS
 from gpubench.ops.problem import Problem
+from gpubench.worker.pace import Pacer
 from gpubench.worker.rates import Peaks, with_rates
 from gpubench.worker.ring import size_ring
 from gpubench.worker.sampling import ImpossibleClock, Samples, sample, seconds_each
@@ -172,3 +173,44 @@ def test_a_rate_above_the_peak_is_flagged(figures, over_link, above):
         Result(Status.OK, time_s=1e-9, **figures), peaks, "float32", over_link=over_link
     )
     assert (Flag.ABOVE_PEAK in result.flags) is above
+
+
+class Governor:
+    """A GPU whose clock rises by a tenth with each long batch, up to `top`."""
+
+    def __init__(self, speed):
+        self.speed, self.top, self.now = speed, 1.0, 0.0
+
+    def glance(self):
+        return 1e-3 / self.speed
+
+    def spin(self):
+        self.now += 0.02
+        self.speed = min(self.top, self.speed * 1.1)
+        return 20 * self.glance()
+
+    def pacer(self):
+        return Pacer(self.glance, self.spin, lambda: self.now)
+
+
+def test_a_gpu_that_has_slowed_down_is_brought_back_before_a_case():
+    gpu = Governor(0.2)
+    pacer = gpu.pacer()
+    assert gpu.speed == 1
+    warmed = gpu.now
+    pacer.catch_up()
+    assert (gpu.now, pacer.lagging()) == (warmed, False)
+    gpu.speed = 0.3
+    assert pacer.lagging()
+    pacer.catch_up()
+    assert (gpu.speed > 0.98, pacer.lagging()) == (True, False)
+
+
+def test_a_gpu_that_stays_slow_is_waited_for_once_and_flagged_every_time():
+    gpu = Governor(1.0)
+    pacer = gpu.pacer()
+    gpu.speed = gpu.top = 0.7
+    for _ in range(5):
+        pacer.catch_up()
+        assert pacer.lagging()
+    assert 2 < gpu.now < 2.5

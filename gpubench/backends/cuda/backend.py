@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import cupy
@@ -23,7 +22,7 @@ from gpubench.backends.base import (
 )
 from gpubench.backends.c_source import c_text
 from gpubench.backends.cuda.devices import version_text
-from gpubench.backends.cuda.timer import Timer
+from gpubench.backends.cuda.timer import KernelCall, Timer
 from gpubench.backends.tensors import as_tensor, import_torch, tensor_bytes
 from gpubench.errors import Unsupported
 from gpubench.model import ITEM_BYTES, Device, Shape
@@ -119,7 +118,7 @@ class CudaBackend:
         self, kernel: Kernel, groups: Shape, group: Shape, args: Sequence[Span | np.generic]
     ) -> Call:
         values = tuple(np.uint64(_address(arg)) if isinstance(arg, Span) else arg for arg in args)
-        return partial(kernel.handle, groups, group, values)
+        return KernelCall(kernel.handle, groups, group, values)
 
     def run(self, calls: Sequence[Call]) -> None:
         for call in calls:

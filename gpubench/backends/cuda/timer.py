@@ -18,6 +18,12 @@ from gpubench.model import Flag
 _PATIENCE_CYCLES = 200_000_000  # 0.1 s at 2 GHz; far below a display's watchdog at any clock
 _IDLE_WAIT_S = 15e-6  # more than a wait on an idle device takes
 
+Enqueue = Callable[[], None]
+
+
+class KernelCall(partial[None]):
+    """A launch that the backend bound itself, so known to stay on our stream and never wait."""
+
 
 class Timer:
     def __init__(self, stream: Any) -> None:
@@ -29,19 +35,29 @@ class Timer:
 
     def batch(self, backend: Backend, calls: Sequence[Call]) -> Batch:
         """The most exact way to time these calls that is still true to them."""
-        first = partial(backend.run, calls[:1])
-        if self._stalls(first):
+        first, enqueue = partial(backend.run, calls[:1]), partial(backend.run, calls)
+        foreign = not isinstance(calls[0], KernelCall)
+        if foreign and self._stalls(first):
             return host_batch(backend, calls, Flag.SYNCHRONIZES)
-        if self._outlasts_the_stream(first):
+        if foreign and self._outlasts_the_stream(first):
             return host_batch(backend, calls, Flag.OTHER_STREAM)
-        enqueue = partial(backend.run, calls)
-        if graph := self._capture(enqueue):
+        graph = self._capture(enqueue)
+        if graph and not (foreign and self._slower_as_a_graph(graph, enqueue, len(calls))):
             return Batch(partial(self._held, graph), replayed=True)
         if len(calls) > 1 and self._stalls(enqueue):  # more launches than the driver will queue
             return host_batch(backend, calls, Flag.LAUNCH_BOUND)
         return Batch(partial(self._held, enqueue))
 
-    def _held(self, enqueue: Callable[[], None]) -> Reading:
+    def _slower_as_a_graph(self, graph: Enqueue, enqueue: Enqueue, count: int) -> bool:
+        """A graph hands copies to the copy engine, which is a fifth slower on an H100."""
+
+        def seconds(work: Enqueue) -> float:
+            return min(self._held(work).device_s or 0.0 for _ in range(2))
+
+        replayed_s = seconds(graph)
+        return 5e-6 * count < replayed_s < 0.05 and seconds(enqueue) < 0.95 * replayed_s
+
+    def _held(self, enqueue: Enqueue) -> Reading:
         self._flags[:] = 0
         began = time.perf_counter()
         self._hold((1,), (1,), (np.uint64(self._flags.ctypes.data), np.int64(_PATIENCE_CYCLES)))
@@ -55,7 +71,7 @@ class Timer:
         host_s = time.perf_counter() - began
         return Reading(host_s, cupy.cuda.get_elapsed_time(self._start, self._stop) / 1000)
 
-    def _stalls(self, enqueue: Callable[[], None]) -> bool:
+    def _stalls(self, enqueue: Enqueue) -> bool:
         # Twice, since a first allocation or a busy host can outlast the hold once.
         for _ in range(2):
             self._held(enqueue)
@@ -63,19 +79,19 @@ class Timer:
                 return False
         return True
 
-    def _outlasts_the_stream(self, enqueue: Callable[[], None]) -> bool:
+    def _outlasts_the_stream(self, enqueue: Enqueue) -> bool:
         """Whether the device is still at work once our stream is done."""
         for _ in range(3):
+            runtime.deviceSynchronize()
+            enqueue()
             self._stream.synchronize()
             start = time.perf_counter()
             runtime.deviceSynchronize()
             if time.perf_counter() - start < _IDLE_WAIT_S:
                 return False
-            enqueue()
-        runtime.deviceSynchronize()
         return True
 
-    def _capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
+    def _capture(self, enqueue: Enqueue) -> Enqueue | None:
         # What the calls allocate stays theirs for as long as the graph may write to it.
         pool = cupy.cuda.MemoryPool()
         self._stream.begin_capture()

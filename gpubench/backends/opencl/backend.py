@@ -23,7 +23,7 @@ from gpubench.backends.base import (
     Span,
     padded,
 )
-from gpubench.backends.c_source import c_text
+from gpubench.backends.c_source import c_text, place_of
 from gpubench.backends.opencl.devices import all_devices
 from gpubench.backends.opencl.timer import Timer
 from gpubench.model import ITEM_BYTES, Device, Shape
@@ -84,12 +84,13 @@ class OpenClBackend:
 
     def compile(self, source: Source) -> Kernel:
         nvidia = "cl_nv_compiler_options" in self._handle.extensions
-        program = cl.Program(self._context, c_text(source, "opencl"))
+        text = c_text(source, "opencl")
+        program = cl.Program(self._context, text)
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(["-cl-nv-verbose"] if nvidia else [])
         except cl.RuntimeError as error:
-            raise CompileError(_compilers_words(str(error))) from error
+            raise CompileError(_compilers_words(str(error), text)) from error
         try:
             kernel = cl.Kernel(program, source.entry)
         except cl.LogicError as error:
@@ -140,9 +141,11 @@ class OpenClBackend:
         return Batch(partial(self._timer.read, calls))
 
 
-def _compilers_words(message: str) -> str:
+def _compilers_words(message: str, text: str) -> str:
     """PyOpenCL's message without its frame of addresses, options and temporary files."""
     log = re.split(r"Build on <.*>:", message)[-1]
+    # NVIDIA's compiler ignores #line.
+    log = re.sub(r"<kernel>:(\d+)", lambda at: place_of(text, int(at[1])), log)
     return re.split(r"\n\(options:|\n\(source saved", log)[0].strip()
 
 

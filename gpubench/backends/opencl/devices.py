@@ -66,8 +66,8 @@ def _kind(handle: Any) -> Literal["discrete", "integrated", "cpu"]:
 def _pci_address(handle: Any) -> str:
     with suppress(cl.Error):
         if "cl_nv_device_attribute_query" in handle.extensions:
-            slot, function = divmod(handle.pci_slot_id_nv, 8)
-            return f"{handle.pci_domain_id_nv:04x}:{handle.pci_bus_id_nv:02x}:{slot:02x}.{function}"
+            domain, bus = handle.pci_domain_id_nv, handle.pci_bus_id_nv
+            return f"{domain:04x}:{bus:02x}:{handle.pci_slot_id_nv:02x}.0"
         if "cl_amd_device_attribute_query" in handle.extensions:
             place = handle.topology_amd
             return f"0000:{place.bus & 0xFF:02x}:{place.device:02x}.{place.function}"

@@ -3,6 +3,8 @@
 A mapped buffer may lie in device memory, so a transfer counts from host array to host array.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +13,16 @@ import wgpu
 
 from gpubench.backends.base import Array, Span, padded
 
-# While the host copies one stage, the device copies the other.
-_STAGE_BYTES = 16 << 20
+# While the host copies one stage, the device copies the other. Each turn costs about 1 ms.
+_STAGE_BYTES = 32 << 20
 _STAGES = 2
+_COPIERS = min(4, os.cpu_count() or 1)
 
 
 class Transfers:
     def __init__(self, device: Any) -> None:
         self._device = device
+        self._copiers = ThreadPoolExecutor(_COPIERS)
 
     def write(self, span: Span, host: Array) -> None:
         """As most programs do it, through a staging buffer that wgpu makes for the occasion."""
@@ -55,7 +59,7 @@ class Transfers:
                 pending = request(turn + 1)
             stage = self._downward[turn % _STAGES]
             part = host[turn * _STAGE_BYTES : (turn + 1) * _STAGE_BYTES]
-            part[:] = np.frombuffer(stage.read_mapped(copy=False), np.uint8, part.size)
+            self._copy_out(part, np.frombuffer(stage.read_mapped(copy=False), np.uint8, part.size))
             stage.unmap()
 
     def copy(self, target: Span, source: Span) -> None:
@@ -65,6 +69,14 @@ class Transfers:
             source.memory, source.offset, target.memory, target.offset, size
         )
         self._device.queue.submit([encoder.finish()])
+
+    def _copy_out(self, target: Array, source: Array) -> None:
+        """One core copies far more slowly than the link delivers."""
+        if target.size < 4 << 20:
+            target[:] = source
+            return
+        shares = (np.array_split(array, _COPIERS) for array in (target, source))
+        list(self._copiers.map(np.copyto, *shares))
 
     @cached_property
     def _upward(self) -> list[Any]:

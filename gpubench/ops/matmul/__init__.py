@@ -49,7 +49,8 @@ def matmul(
     """C = alpha * op(A) * op(B) + beta * C"""
     left, right = as_matrices(a, b, trans_a, trans_b, layout)
     product = left @ right
-    product *= alpha
+    if alpha != 1:
+        product *= alpha
     if c is not None:
         product += beta * c
     return product

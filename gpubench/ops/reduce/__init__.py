@@ -52,12 +52,17 @@ def _signed_integers(bits: int) -> Distribution:
     return draw
 
 
+def _gpu_threads(n: int) -> int:
+    """Groups of 512 read 2% faster on an H100; a small array needs more groups than that gives."""
+    return 512 if n >= 1 << 22 else 256
+
+
 def _launches(n: int, *, problem: Problem, itemsize: int, limits: Limits) -> list[Launch]:
     # A GPU hides latency with four loads a thread. A CPU wants long runs and no barriers.
-    threads, loads = (8, 8) if limits.is_cpu else (min(256, limits.max_group), 4)
+    threads, loads = (8, 8) if limits.is_cpu else (min(_gpu_threads(n), limits.max_group), 4)
     tiles = groups_for(n, threads * loads * 16 // itemsize)
     # Few enough partial sums for one group to finish in a few loads a thread.
-    tiles_each = groups_for(tiles, 1024 if limits.is_cpu else 4096)
+    tiles_each = groups_for(tiles, 1024 if limits.is_cpu else 8192)
     groups = groups_for(tiles, tiles_each)
     names = problem.op.inputs
     defines = {"INPUTS": len(names), "THREADS": threads, "LOADS": loads}

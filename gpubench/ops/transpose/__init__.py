@@ -33,17 +33,22 @@ def transpose(a: Array) -> Any:
 def _launch(rows: int, cols: int, *, itemsize: int, limits: Limits) -> Launch:
     if max(rows, cols) >= 2**31:
         raise Unsupported("The kernel takes sides under 2^31.")
+    args = ("a", "out", np.uint32(rows), np.uint32(cols))
     # A side of 64 gives each thread 16 loads in flight, and runs of 256 bytes both ways. A small
     # matrix needs smaller tiles to occupy the device, and a CPU wants them to stay in L1.
-    roomy = 64 * 65 * max(itemsize, 4) <= limits.shared_bytes and limits.max_group >= 256
-    tile = 64 if roomy and not limits.is_cpu and rows * cols >= 1 << 20 else 32
-    threads = tile if limits.is_cpu else min(256, limits.max_group)
-    return Launch(
-        groups_for(rows, tile) * groups_for(cols, tile),
-        threads,
-        args=("a", "out", np.uint32(rows), np.uint32(cols)),
-        defines={"TILE": tile, "THREADS": threads},
-    )
+    large = not limits.is_cpu and rows * cols >= 1 << 20 and limits.max_group >= 256
+    if limits.language != "wgsl":
+        entry, tile = "tiles", 64 if large and 64 * 66 * itemsize <= limits.shared_bytes else 32
+        threads = min(256, limits.max_group)
+    elif rows % 4 == cols % 4 == 0:
+        entry, tile = "blocks", 64 if large else 32
+        threads = (tile // 4) ** 2
+    else:  # WebGPU zeroes a group's memory first, which holds a large tile up for longer
+        entry, tile, threads = "tiles", 32, 128
+    if limits.is_cpu and entry == "tiles":
+        threads = tile
+    groups = groups_for(rows, tile) * groups_for(cols, tile)
+    return Launch(groups, threads, entry, args, {"TILE": tile, "THREADS": threads})
 
 
 transpose.kernel("cuda", "transpose.cl", dtypes=FLOAT_DTYPES, launch=_launch)

@@ -4,8 +4,8 @@
 #define STRIDE (THREADS / TILE)  // rows that the group covers at once
 #define STEPS (TILE / STRIDE)
 
-KERNEL(THREADS) transpose(const GLOBAL stored *RESTRICT a, GLOBAL stored *RESTRICT out, u32 rows,
-                          u32 cols) {
+KERNEL(THREADS) tiles(const GLOBAL stored *RESTRICT a, GLOBAL stored *RESTRICT out, u32 rows,
+                      u32 cols) {
     // A word of padding puts each element of a column in its own bank.
     SHARED stored tile[TILE][TILE + (sizeof(stored) == 2 ? 2 : 1)];
     // Neighbouring groups write neighbouring memory.

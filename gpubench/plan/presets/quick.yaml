@@ -4,20 +4,22 @@ backends: auto      # or name those that must be there: [cpu, cuda, opencl, webg
 devices: best       # or all, or an index, UUID or name from `gpubench devices`
 dtypes: [float32]   # also float16, bfloat16, float64 and, for matmul, tf32
 timeout: 20         # seconds a case: a slow device skips the largest
+budget: 0.1         # seconds of sampling a case, at most
 
 sweeps:             # each may override any key above; `gpubench list` names the ops
   - ops: [matmul]
     sizes: [256, 1024, 4096]    # the side of a square, or MxNxK
-  - ops: [elementwise, transpose, sum]
-    sizes: [1MB, 128MB]         # the bytes of one operand
-  - ops: [logical]
-    sizes: [1MB]
-  - ops: [logical_and, logical_not]
+  - ops: [elementwise, logical, transpose, sum]
+    sizes: [1MB]                # the bytes of one operand
+  - ops: [add, sum]
     sizes: [128MB]
-  - ops: [alloc]
+  - ops: [transpose]
+    sizes: [4096]
+  - ops: [alloc, roundtrip]
     sizes: [1MB]
+    count: 32                   # buffers or trips to a sample
   - ops: [roundtrip]
-    sizes: [1MB, 128MB]
+    sizes: [128MB]
   # - ops: [my_ops.py:saxpy]    # an op of your own, beside this file
   #   sizes: {from: 1KB, to: 256MB, factor: 4}
 
