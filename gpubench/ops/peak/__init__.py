@@ -59,9 +59,11 @@ def peak_flops(x: Array, y: Array) -> Any:
 def _chains(n: int, *, dtype: str, itemsize: int, limits: Limits) -> Launch:
     if itemsize == 2 and dtype not in limits.native_halves:
         raise Unsupported(f"{dtype} is only stored here; its arithmetic runs in float32.")
-    # Four chains a thread cover the latency of a GPU's multiply-add; a CPU's needs 16 or more
-    # for its vectors. 16-bit values go two to a register.
-    chains = 32 if limits.is_cpu and limits.language == "opencl" else 8 if itemsize == 2 else 4
+    # Four chains a thread cover the latency of a GPU's multiply-add, and six vectors a CPU's.
+    # 16-bit values go two to a register.
+    chains = 8 if itemsize == 2 else 4
+    if limits.is_cpu and limits.language == "opencl":
+        chains = 192 // itemsize
     threads = min(8 if limits.is_cpu else 256, limits.max_group)
     return Launch(
         groups_for(n, threads * chains),

@@ -16,6 +16,22 @@ FUNCTION word multiply_add(word a, word b, word c) {
 #endif
     return c;
 }
+#elif CHAINS > 8
+// A CPU's vectors, spelled out: PoCL does not find them by itself.
+#define WIDTH 8
+#if defined(DTYPE_FLOAT64)
+typedef double8 reals;
+#else
+typedef float8 reals;
+#endif
+typedef union {
+    reals lanes;
+    stored at[WIDTH];
+} word;
+FUNCTION word multiply_add(word a, word b, word c) {
+    c.lanes = a.lanes * b.lanes + c.lanes;
+    return c;
+}
 #else
 #define WIDTH 1
 typedef struct {
