@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpubench.analysis.change import Rounds, Verdict, judge
+from gpubench.analysis.change import Rounds, Verdict, excess_noise, judge
 from gpubench.analysis.repeats import GATING_ROUNDS, most_rounds, needs_another_round
 
 STRAY_FACTOR = 1.5
@@ -26,12 +26,16 @@ class Situation:
     strays: float = 0  # the chance that a round is slow
     bursts: bool = False  # a slow round hits every case at once
     cases: int = 200
+    added_noise: tuple[float, float] = (0, 0)  # by the baseline's machine, and the candidate's
+    disturbed: float = 1  # the share of the cases that it is added to
 
 
 EVEN = Situation("3% noise", 0.02, (0.03, 0.03))
 STRAYS = Situation("1% noise, a case's round in 20 is 50% slow", 0.05, (0.01, 0.01), strays=0.05)
 BURSTS = replace(STRAYS, name="1% noise, a whole round in 20 is 50% slow", bursts=True)
 MIXED = Situation("each case its own noise, 0.01% to 9%", 0.02, (0.0001, 0.09))
+NOISIER = Situation("1% noise, 9% in the candidate", 0.02, (0.01, 0.01), added_noise=(0, 0.09))
+QUIETER = replace(NOISIER, name="1% noise, 9% in the baseline", added_noise=(0.09, 0))
 SITUATIONS = [
     EVEN,
     replace(EVEN, target=0.95, slowdown=0.25),
@@ -43,6 +47,17 @@ SITUATIONS = [
     MIXED,
     replace(MIXED, target=0.95, slowdown=0.1, slowed_noise=0.002),
     Situation("a gate of one case, 9% noise", 0.02, (0.09, 0.09), cases=1),
+    NOISIER,
+    replace(NOISIER, target=0.95, slowdown=1),
+    QUIETER,
+    replace(QUIETER, target=0.95, slowdown=1),
+    replace(
+        NOISIER,
+        name="0.01% to 1% noise, 9% in a quarter of the candidate",
+        noise=(0.0001, 0.01),
+        disturbed=0.25,
+    ),
+    replace(NOISIER, name="a gate of ten cases; 1% noise, 9% in the candidate", cases=10),
 ]
 
 
@@ -54,6 +69,9 @@ def draw(situation: Situation, gates: int, seed: int) -> tuple[np.ndarray, np.nd
     if situation.slowed_noise is not None:
         noise[:, 0] = situation.slowed_noise
     rounds = GATING_ROUNDS + most_rounds(GATING_ROUNDS)
+    added = np.repeat(situation.added_noise, [GATING_ROUNDS, most_rounds(GATING_ROUNDS)])
+    disturbed = np.arange(situation.cases) < situation.disturbed * situation.cases
+    noise = np.hypot(noise, np.outer(disturbed, added))
     times = np.exp(noise * random.standard_normal((gates, situation.cases, rounds)))
     chances = random.random((gates, 1 if situation.bursts else situation.cases, rounds))
     times *= np.where(chances < situation.strays, STRAY_FACTOR, 1)
@@ -64,11 +82,15 @@ def draw(situation: Situation, gates: int, seed: int) -> tuple[np.ndarray, np.nd
 def verdicts(situation: Situation, gates: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """By gate and case: after five rounds, and after the further rounds of `run --baseline`."""
     before, after = (side.reshape(-1, side.shape[-1]) for side in draw(situation, gates, seed))
+    spreads = (
+        _rounds(side[:, :GATING_ROUNDS]).spread.reshape(gates, -1) for side in (before, after)
+    )
+    excess = np.repeat(list(map(excess_noise, *spreads)), situation.cases)
 
     def judged(rows: np.ndarray, rounds: int) -> np.ndarray:
         sides = _rounds(before[rows]), _rounds(after[rows, :rounds])
         threshold, erratic = np.full(len(rows), situation.threshold), np.zeros(len(rows), bool)
-        return judge(*sides, threshold, erratic, situation.cases).verdict
+        return judge(*sides, threshold, erratic, situation.cases, excess[rows]).verdict
 
     plain = judged(np.arange(len(before)), GATING_ROUNDS)
     final, attempts = plain.copy(), np.full(len(plain), GATING_ROUNDS)

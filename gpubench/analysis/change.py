@@ -3,6 +3,9 @@
 The test is Student's t on the logarithms of the rounds' times, each case by its own noise. Stray
 rounds are slow, never fast, so it is repeated with the slowest rounds of either side set aside.
 The gate's chance of a false alarm is divided among the cases and among those repeats.
+
+That test takes both sides to be equally noisy. Where the gate's cases show that one is noisier,
+a change must also stand out against that further noise, or with neither side's noise pooled.
 """
 
 import math
@@ -12,7 +15,7 @@ from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -24,6 +27,7 @@ ERRATIC_THRESHOLD = 0.4
 
 _FALSE_ALARMS_ALL_ROUNDS = 0.008
 _FALSE_ALARMS_STRAYS_ASIDE = 0.007
+_NOISIER_CASES = 0.9  # a quantile, since a busy machine may disturb only some kinds of case
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # the standard error of a median over that of a mean
 ROUNDING = 1e-9  # so that a change of exactly the threshold is not beyond it
 
@@ -59,6 +63,13 @@ class Rounds:
     def fastest(self) -> Floats:
         return self.times[self.start]
 
+    @property
+    def spread(self) -> Floats:
+        """The noise between rounds, by their faster half, which strays leave alone."""
+        deviations = ndtri((self.count - 0.375) / (self.count + 0.25))  # of the fastest, by Blom
+        enough = self.count >= ENOUGH_ROUNDS
+        return np.asarray(np.log(self.median / self.fastest) / np.where(enough, deviations, np.nan))
+
     def logs(self, cases: Ints) -> Floats:
         """A row for each of these cases, which all have the same number of rounds."""
         return np.log(self.times[self.start[cases, None] + np.arange(self.count[cases[0]])])
@@ -76,16 +87,30 @@ class Changes:
     weak: Mask  # decided on too few rounds to know the noise between them
 
 
+def excess_noise(baseline: Floats, candidate: Floats) -> float:
+    """How much noisier a gate's candidate is than its baseline, given each case's `spread`."""
+    known = ~np.isnan(baseline + candidate)
+    if not known.any():
+        return 0
+    before, after = np.quantile([baseline[known], candidate[known]], _NOISIER_CASES, axis=1)
+    return float(after - before)
+
+
 def judge(
-    baseline: Rounds, candidate: Rounds, threshold: Floats, erratic: Mask, gate_cases: int
+    baseline: Rounds,
+    candidate: Rounds,
+    threshold: Floats,
+    erratic: Mask,
+    gate_cases: int,
+    excess: Floats,
 ) -> Changes:
-    """The verdict on each case, as one of a gate's `gate_cases`."""
+    """The verdict on each case, as one of a gate that has `gate_cases` and this `excess` noise."""
     weak = np.minimum(baseline.count, candidate.count) < ENOUGH_ROUNDS
     allowance = np.where(weak & erratic, ERRATIC_THRESHOLD, 0)
     needed = np.maximum(threshold, allowance) + ROUNDING
     shift = np.log(candidate.median / baseline.median)
-    low = _least_slowdown(baseline, candidate, weak, gate_cases)
-    high = -_least_slowdown(candidate, baseline, weak, gate_cases)
+    low = _least_slowdown(baseline, candidate, weak, gate_cases, excess)
+    high = -_least_slowdown(candidate, baseline, weak, gate_cases, -excess)
     change = candidate.median / baseline.median - 1
 
     # The median of two rounds is no defence against a stray one, so there each must agree.
@@ -105,7 +130,7 @@ def judge(
     return Changes(verdict, change, *interval, detectable, weak)
 
 
-def critical_t(degrees: Floats, chance: Floats | float) -> Floats:
+def critical_t(degrees: Floats | int, chance: Floats | float) -> Floats:
     """The value that Student's t exceeds with this chance."""
     return np.asarray(-stdtrit(degrees, chance))
 
@@ -114,14 +139,17 @@ def _as_change(log_ratio: Floats) -> Floats:
     return np.expm1(np.minimum(log_ratio, 20))  # finite, however wild the noise
 
 
-def _least_slowdown(before: Rounds, after: Rounds, weak: Mask, gate_cases: int) -> Floats:
+def _least_slowdown(
+    before: Rounds, after: Rounds, weak: Mask, gate_cases: int, excess: Floats
+) -> Floats:
     """A lower confidence bound on log(after / before)."""
     bound = np.empty(len(weak))
     chance = _FALSE_ALARMS_ALL_ROUNDS / gate_cases
     margin = np.hypot(_sample_margin(before, weak, chance), _sample_margin(after, weak, chance))
     bound[weak] = np.log(after.fastest / before.median)[weak] - margin
     for cases in _equal_counts(before.count, after.count, np.flatnonzero(~weak)):
-        bound[cases] = _bound_from_rounds(before.logs(cases), after.logs(cases), gate_cases)
+        logs = before.logs(cases), after.logs(cases)
+        bound[cases] = _bound_from_rounds(*logs, gate_cases, excess[cases])
     return bound
 
 
@@ -140,7 +168,7 @@ def _equal_counts(first: Ints, second: Ints, cases: Ints) -> Iterator[Ints]:
         yield cases[counts == value]
 
 
-def _bound_from_rounds(before: Floats, after: Floats, gate_cases: int) -> Floats:
+def _bound_from_rounds(before: Floats, after: Floats, gate_cases: int, excess: Floats) -> Floats:
     rounds = before.shape[1]
     # The slower side may lose all but a fifth: leaving out its slow rounds only understates.
     kept_before = _kept_counts(rounds, fifths=2, at_least=rounds // 2 + 1)
@@ -155,7 +183,10 @@ def _bound_from_rounds(before: Floats, after: Floats, gate_cases: int) -> Floats
             chance = _FALSE_ALARMS_STRAYS_ASIDE / gate_cases / (len(repeats) - 1)
         # Leaving out the faster side's slow rounds overstates, so it pays for each way to choose.
         chance *= math.exp(-_log_choices(rounds, first))
-        found = _t_bound(before[:, :first], after[:, :second], chance)
+        if chance < 1e-100:  # hundreds of rounds to choose among: the test on all is enough
+            continue
+        excess_error = np.abs(excess) / np.sqrt(np.where(excess > 0, after.shape[1], first))
+        found = _t_bound(before[:, :first], after[:, :second], chance, excess_error)
         if first < kept_before[1]:
             # So many slow rounds may be a second speed that the case has always had.
             found = np.where(apart, found, np.minimum(found, 0))
@@ -173,16 +204,18 @@ def _log_choices(rounds: int, kept: int) -> float:
     return math.lgamma(rounds + 1) - math.lgamma(kept + 1) - math.lgamma(rounds - kept + 1)
 
 
-def _t_bound(before: Floats, after: Floats, chance: float) -> Floats:
-    if chance < 1e-100:  # hundreds of rounds to choose among: the test on all of them is enough
-        return np.full(len(before), -np.inf)
+def _t_bound(before: Floats, after: Floats, chance: float, excess_error: Floats) -> Floats:
     first, second = before.shape[1], after.shape[1]
     degrees = first + second - 2
     squares_before, squares_after = before.var(axis=1) * first, after.var(axis=1) * second
-    pooled = (squares_before + squares_after) / degrees * (1 / first + 1 / second)
+    error_before = np.sqrt(squares_before / (first * (first - 1)))
+    error_after = np.sqrt(squares_after / max(second * (second - 1), 1))
+    pooled = np.sqrt((squares_before + squares_after) / degrees * (1 / first + 1 / second))
     # Many quiet rounds on one side must not vouch for a few noisy ones on the other.
-    separate = squares_before / (first * (first - 1)) + squares_after / max(
-        second * (second - 1), 1
+    student = critical_t(degrees, chance) * np.maximum(pooled, np.hypot(error_before, error_after))
+    # Banerjee's margin holds for any two noises. It is NaN for a single round.
+    unpooled = np.hypot(
+        critical_t(first - 1, chance) * error_before, critical_t(second - 1, chance) * error_after
     )
-    error = np.sqrt(np.maximum(pooled, separate))
-    return np.asarray(after.mean(axis=1) - before.mean(axis=1) + stdtrit(degrees, chance) * error)
+    margin = np.maximum(student, np.fmin(unpooled, -ndtri(chance) * excess_error))
+    return np.asarray(after.mean(axis=1) - before.mean(axis=1) - margin)

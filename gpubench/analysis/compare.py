@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, judge
+from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, excess_noise, judge
 from gpubench.analysis.environment import Difference, Settings, differences, settings_by_card
 from gpubench.analysis.limits import DEFAULT_THRESHOLD, has_floor, sizes_by_case, with_limits
 from gpubench.analysis.pairing import Card, cards_of, pair_cards
@@ -130,12 +130,13 @@ def _judged(
     _rule_out(cases, paired=partner >= 0, baseline_starved=old["starved"].eq(True))
 
     rows = np.flatnonzero((cases["verdict"] == Verdict.NEW) & (partner >= 0))
+    sides = before.rounds(partner[rows]), after.rounds(rows)
     changes = judge(
-        before.rounds(partner[rows]),
-        after.rounds(rows),
+        *sides,
         cases["threshold"].to_numpy()[rows],
         is_erratic(cases)[rows],
         gate_cases=max(len(rows), 1),
+        excess=np.full(len(rows), excess_noise(*(side.spread for side in sides))),
     )
     judged = pd.DataFrame(vars(changes), index=rows)
     cases.loc[judged.index, "verdict"] = judged.pop("verdict")

@@ -16,9 +16,9 @@ def side(times, noise=np.nan, samples=np.nan):
     return Rounds(np.sort(np.array(times, float)), *map(np.array, figures))
 
 
-def judged(before, after, threshold=0.05, erratic=False, cases=200, **samples):
+def judged(before, after, threshold=0.05, erratic=False, cases=200, excess=0.0, **samples):
     sides = side(before, **samples), side(after, **samples)
-    return judge(*sides, np.array([threshold]), np.array([erratic]), cases)
+    return judge(*sides, np.array([threshold]), np.array([erratic]), cases, np.array([excess]))
 
 
 def verdict(*args, **options):
@@ -87,6 +87,13 @@ def test_the_same_evidence_counts_for_less_among_many_cases():
     before = [0.97, 0.99, 1, 1.01, 1.03]
     assert verdict(before, times(1.07, before), cases=1) == "slower"
     assert verdict(before, times(1.07, before), cases=200) == "unclear"
+
+
+def test_on_a_noisier_machine_only_a_case_that_stayed_very_quiet_is_taken_at_its_word():
+    tight_by_chance = [1.09, 1.1, 1.11, 1.12, 1.13]
+    assert verdict(STEADY, tight_by_chance) == "slower"
+    assert verdict(STEADY, tight_by_chance, excess=0.09) == "unclear"
+    assert verdict(STEADY, times(1.06), excess=0.09) == "slower"
 
 
 def test_with_few_rounds_the_threshold_and_the_samples_decide():
