@@ -54,12 +54,13 @@ class OpSweep:
         return [known[name] for name in asked if name in known]
 
     def impls(self, backend: str, required: bool) -> list[ImplInfo]:
-        """An impl that the backend lacks stays in, for the worker to skip with its reason."""
+        """One that a named backend lacks stays in, for the worker to skip with its reason."""
         own = {impl.name: impl for impl in self.op.impls if impl.backend == backend}
         if not own and not required:
             return []
         if self.sweep.impls and not self.op.fixed_impl:
-            return [own.get(name, ImplInfo(backend, name, False)) for name in self.named_impls]
+            names = [name for name in self.named_impls if required or name in own]
+            return [own.get(name, ImplInfo(backend, name, False)) for name in names]
         absent = ImplInfo(backend, "library" if backend == "cpu" else "kernel", False)
         return [impl for impl in own.values() if impl.default] or [absent]
 

@@ -14,6 +14,7 @@ from gpubench.plan.quantities import LARGEST, exact_number, parse_number, whole_
 MAX_RANK = 8
 _EXAMPLE = "sizes: [1000, 100x100, 128MB]"
 _RANGE_EXAMPLE = "sizes: {from: 1KB, to: 256MB, factor: 4}"
+_DIGITS = re.compile(r"[1-9][0-9]{0,17}")
 _BYTES = re.compile(r"(.*?)(?:([kmgtp])i?)?(?:b|bytes?)")
 _TIMES = re.compile(r"[x×]|(?<!\*)\*(?!\*)")
 
@@ -74,6 +75,8 @@ def read_sizes(node: Node) -> Sizes:
 
 
 def _sides(text: str) -> tuple[Shape, bool]:
+    if _DIGITS.fullmatch(text):  # the usual case, of which a config may list thousands
+        return (int(text),), False
     in_bytes = _BYTES.fullmatch(text.lower())
     parts = _TIMES.split(text.lower())
     numbers = [_byte_count(in_bytes)] if in_bytes else [whole_number(part) for part in parts]
@@ -97,6 +100,8 @@ def _byte_count(match: re.Match[str]) -> int | None:
 
 def _glued_runs(items: list[Node]) -> list[list[Word]]:
     """The stretches of a list that have digits on both sides of each comma."""
+    if not any(item.glued for item in items):
+        return []
     runs: list[list[Word]] = [[]]
     for item in items:
         text = item.value.strip() if isinstance(item.value, str) and not item.quoted else ""

@@ -67,7 +67,7 @@ def parse_yaml(text: str, name: str) -> Node:
 
 def _events(text: str, name: str) -> Iterator[Any]:
     try:
-        yield from YAML(typ="safe", pure=True).parse(text)
+        yield from YAML(typ="safe").parse(text)
     except (AssertionError, ValueError, OverflowError) as error:
         # How the parser meets an unknown %YAML version, or an escape beyond Unicode.
         raise refusal(name, f"Not valid YAML 1.2: {error}.") from None

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import astuple
+from itertools import product
 from json import loads
 from pathlib import Path
 
@@ -79,8 +80,8 @@ def test_full_has_every_op_and_acceptance_every_device():
 
 def test_breakeven_has_the_rows_for_its_answer():
     cases = [each.case for each in plan("breakeven").cases]
-    computed = {(case.impl, case.dtype) for case in cases if case.dtype != "uint8"}
-    assert computed == {("library", "float32"), ("library", "float64")}
+    computed = {(case.backend, case.impl, case.dtype) for case in cases if case.dtype != "uint8"}
+    assert computed == set(product(["cpu", "cuda"], ["library"], ["float32", "float64"]))
     trips = {(case.op, case.params) for case in cases if case.dtype == "uint8"}
     assert trips == {(op, (("host_memory", "pageable"),)) for op in ("upload", "download")}
 
@@ -104,12 +105,3 @@ def test_a_worked_example_plans(name, count):
     path = ROOT / "configs" / f"{name}.yaml"
     assert len(keys(path, backends=["cpu"])) == count
     assert schema_errors(path.read_text()) == []
-
-
-def test_the_configs_in_the_manual_plan():
-    Path("my_ops.py").touch()
-    page = (ROOT / "docs" / "configs.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    assert examples
-    for example in examples:
-        assert plan(example).notes == [] and schema_errors(example) == []

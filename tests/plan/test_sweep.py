@@ -115,11 +115,10 @@ def test_a_users_op_runs_every_impl_at_every_value_of_its_params():
     ]
 
 
-def test_an_impls_params_are_axes_and_a_backend_that_lacks_the_impl_keeps_its_case():
-    assert keys("{ops: 'ops.py:saxpy', impls: tiled, TILE: 32, gain: 0.5}\n") == [
-        "saxpy/cpu/tiled/float32/64/gain=0.5",
-        "saxpy/opencl/tiled/float32/64/TILE=32/gain=0.5",
-    ]
+def test_an_impls_params_are_axes_and_only_a_named_backend_keeps_an_impl_that_it_lacks():
+    config = "{ops: 'ops.py:saxpy', impls: tiled, TILE: 32, gain: 0.5}\n"
+    assert keys(config) == ["saxpy/opencl/tiled/float32/64/TILE=32/gain=0.5"]
+    assert keys(config, backends=["cpu"]) == ["saxpy/cpu/tiled/float32/64/gain=0.5"]
     assert "whole number" in refusal("{ops: 'ops.py:saxpy', TILE: big}\n")
     assert "'tiled'" in refusal(ops=["ops.py:saxpy"], impls=["tilde"])
 

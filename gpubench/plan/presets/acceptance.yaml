@@ -1,7 +1,7 @@
 # Every GPU of a node, for `gpubench fleet` to judge.
 
 backends: auto      # on NVIDIA nodes, [cuda] is quicker and fails where CUDA does not work
-devices: all
+devices: all        # on a node that has GPUs, no CPU device is among them
 rounds: 3
 timeout: 60         # seconds a case
 

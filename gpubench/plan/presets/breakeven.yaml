@@ -4,8 +4,8 @@ backends: auto      # the answer needs the cpu rows as well as a GPU's
 dtypes: [float32, float64]
 timeout: 30         # seconds a case: a slow device skips the largest
 
-# Only cpu and cuda have `library` impls. For opencl and webgpu, remove the `impls` lines,
-# or use `gpubench run --op matmul,add --breakeven`.
+# Only cpu and cuda have `library` impls. For an answer on opencl and webgpu, remove the `impls`
+# lines, or use `gpubench run --op matmul,add --breakeven`.
 sweeps:
   - ops: [matmul]
     sizes: {from: 16, to: 4096, factor: 2}
