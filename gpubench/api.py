@@ -11,14 +11,16 @@ import pandas as pd
 
 from gpubench.analysis import compare as gating
 from gpubench.errors import GpubenchError, InputError
+from gpubench.ops.op import Op
 from gpubench.plan.document import from_python
 from gpubench.plan.quantities import parse_percent
 from gpubench.plan.rules import read_rules
 from gpubench.plan.sweep import Plan, Selection, make_plan
-from gpubench.runner.discovery import describe_ops
 from gpubench.runner.gate import Gate
 from gpubench.runner.hosts import LocalHost
+from gpubench.runner.op_objects import OpObjects
 from gpubench.runner.outputs import Output, output_path
+from gpubench.runner.process import WORKER_VARIABLE
 from gpubench.runner.run import RunOptions, execute
 from gpubench.runner.schedule import make_schedule
 from gpubench.runner.supervisor import Quiet
@@ -26,15 +28,17 @@ from gpubench.store.reader import RAW_SAMPLES, read_profiles
 
 AnyPath = str | os.PathLike[str]
 Axis = str | int | Iterable[str | int | tuple[int, ...]] | None
+Config = AnyPath | Mapping[str, object]
 Profile = pd.DataFrame | AnyPath | Iterable[AnyPath]
 
 _AXES = ("ops", "sizes", "backends", "devices", "impls", "dtypes")
+_ONLY_FLAGS = ("case", "breakeven")  # no config has these keys
 
 
 def run(
-    config: AnyPath | Mapping[str, object] | None = None,
+    config: Config | None = None,
     *,
-    ops: Axis = None,
+    ops: str | Op | Iterable[str | Op] | None = None,
     sizes: Axis = None,
     backends: Axis = None,
     devices: Axis = None,
@@ -42,6 +46,8 @@ def run(
     dtypes: Axis = None,
     rounds: int | None = None,
     timeout: float | None = None,
+    case: str | None = None,
+    breakeven: bool = False,
     output: AnyPath | None = None,
     force: bool = False,
     **settings: object,
@@ -52,8 +58,17 @@ def run(
     command's flags. A case that is wrong or fails is a row with that `status`, not an exception.
     No file is written unless `output` names one.
     """
+    if WORKER_VARIABLE in os.environ:
+        raise InputError(
+            "gpubench.run was called while a worker imported the file of an op. Put the call "
+            'under `if __name__ == "__main__":`, or the op in a file of its own.'
+        )
     axes = dict(zip(_AXES, (ops, sizes, backends, devices, impls, dtypes), strict=True))
-    keywords = axes | {"rounds": rounds, "timeout": timeout} | settings
+    keywords = (
+        axes
+        | settings
+        | {"rounds": rounds, "timeout": timeout, "case": case, "breakeven": breakeven}
+    )
     plan = _plan(config, {key: value for key, value in keywords.items() if value is not None})
     path = None if output is None else output_path(os.fspath(output), plan)
     schedule = make_schedule(plan.cases, [LocalHost()])
@@ -61,7 +76,7 @@ def run(
         raise GpubenchError("\n".join(schedule.problems or schedule.notes))
     options = RunOptions(plan.config, samples=True)
     outcome = execute(schedule, Output(path, force), options, Gate(), Quiet())
-    for remark in (*schedule.problems, *outcome.notes, *outcome.problems):
+    for remark in (*plan.notes, *schedule.problems, *outcome.notes, *outcome.problems):
         warnings.warn(remark, stacklevel=2)
     return outcome.frame
 
@@ -102,11 +117,14 @@ def compare(
     return comparison.cases
 
 
-def _plan(config: AnyPath | Mapping[str, object] | None, keywords: dict[str, object]) -> Plan:
+def _plan(config: Config | None, keywords: dict[str, object]) -> Plan:
+    ops = OpObjects()
+    keywords = ops.named(keywords)
     if config is None and keywords.keys() & {"op", "ops", "sweeps"}:
-        return make_plan(keywords, Selection(), describe_ops)
-    source = Path(config) if isinstance(config, os.PathLike) else config
-    return make_plan(source, _as_flags(keywords), describe_ops)
+        flags = {key: keywords.pop(key) for key in _ONLY_FLAGS if key in keywords}
+        return make_plan(keywords, _as_flags(flags), ops.describe)
+    source = Path(config) if isinstance(config, os.PathLike) else ops.named(config)
+    return make_plan(source, _as_flags(keywords), ops.describe)
 
 
 def _as_flags(keywords: dict[str, object]) -> Selection:
@@ -114,7 +132,7 @@ def _as_flags(keywords: dict[str, object]) -> Selection:
     for key, node in from_python(keywords).entries("ops=['add']").items():
         if (axis := f"{key.removesuffix('s')}s") in _AXES:
             flags[axis] = [item.value for item in node.items(f"{axis}=[...]")]
-        elif key in ("rounds", "timeout", "case", "breakeven"):
+        elif key in ("rounds", "timeout", *_ONLY_FLAGS):
             flags[key] = keywords[key]
         else:
             raise InputError(

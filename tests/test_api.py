@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,14 @@ import pytest
 
 import gpubench
 from tests.cli_runner import environment
-from tests.runner.rigs import write_config
+from tests.runner.rigs import FRUGAL, write_config, write_op
 
 TINY = {"backends": "cpu", "budget": "1ms", "cache": "warm"}
+
+
+def python(script, folder):
+    where = {"cwd": folder, "env": environment(**FRUGAL)}
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, **where)
 
 
 def timings(*seconds):
@@ -34,11 +40,33 @@ def test_keywords_narrow_a_config_and_load_gives_back_every_row(tmp_path):
         assert gpubench.compare(profile, same)["change"].tolist() == [pytest.approx(0)]
 
 
-def test_a_script_needs_no_main_guard(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(f"import gpubench\nprint(len(gpubench.run(ops='add', sizes=8, **{TINY})))")
-    done = subprocess.run([sys.executable, script], env=environment(), capture_output=True)
-    assert (done.stdout.strip(), done.stderr) == (b"1", b"")
+def test_a_script_needs_no_main_guard_to_run_an_imported_op(tmp_path):
+    write_op(tmp_path)
+    call = f"gpubench.run(ops=[ops.double], sizes=8, breakeven=True, **{TINY})"
+    (tmp_path / "script.py").write_text(f"import gpubench, ops\nprint(*{call}['op'])")
+    done = python("script.py", tmp_path)
+    assert (done.stdout.strip(), done.stderr) == ("double", "")
+
+
+def test_a_script_that_runs_its_own_op_unguarded_is_told_how(tmp_path):
+    write_op(tmp_path)
+    with (tmp_path / "ops.py").open("a") as script:
+        script.write("gpubench.run(ops=double)")
+    assert 'Put the call under `if __name__ == "__main__":`' in python("ops.py", tmp_path).stderr
+
+
+def test_an_op_is_not_timed_from_a_file_that_lacks_its_impls(tmp_path, monkeypatch):
+    write_op(tmp_path)
+    monkeypatch.syspath_prepend((tmp_path / "ops.py").rename(tmp_path / "imported.py").parent)
+    double = importlib.import_module("imported").double
+    double.on("cpu", name="newer")(abs)
+    with pytest.raises(gpubench.GpubenchError, match="other impls"):
+        gpubench.run({"sweeps": [{"ops": double}]})
+
+
+def test_a_key_runs_exactly_its_case():
+    key = "add/cpu/library/float32/8/cache=warm"
+    assert gpubench.run(ops="elementwise", case=key, budget="1ms")["case"].tolist() == [key]
 
 
 def test_compare_takes_anyones_frames_and_gives_a_verdict_a_case():
@@ -52,6 +80,7 @@ def test_compare_takes_anyones_frames_and_gives_a_verdict_a_case():
     ("call", "cause"),
     [
         (lambda: gpubench.run(ops="matmull"), "matmul"),
+        (lambda: gpubench.run(ops=gpubench.op(lambda x: x)), "%%writefile"),
         (lambda: gpubench.run("quick", cache="warm"), "cache="),
         (lambda: gpubench.run(ops="add", devices="nonesuch", **TINY), "nonesuch"),
         (lambda: gpubench.compare(timings(), timings(1)), "Nothing was compared"),

@@ -1,5 +1,7 @@
 """The table of commands, and the one place where a failure becomes a message and an exit code."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -54,6 +56,7 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the collections of pandas's objects as Python shuts down
     try:
         app(prog_name="gpubench")
     except GpubenchError as error:

@@ -15,7 +15,7 @@ from gpubench.render.console import console, plain, print_warning
 
 if TYPE_CHECKING:
     from gpubench.profiler.launch import ProgramRun
-    from gpubench.profiler.rows import Row
+    from gpubench.runner.tasks import Row
 
 
 def profile(

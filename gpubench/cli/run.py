@@ -1,3 +1,8 @@
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
+
 import typer
 
 from gpubench.cli import gate, run_options, sweep
@@ -50,18 +55,20 @@ def run(
         plan = sweep.plan_cases(config, Selection(*axes, case, rounds, timeout, breakeven))
         target = run_options.choose_output(output, force, resume, plan, baseline)
 
-        # Only now, so that a slip in a config is refused without the wait for pandas.
-        from gpubench.cli import run_results
-        from gpubench.render.progress import RunProgress
         from gpubench.runner.cluster import hosts_of
-        from gpubench.runner.gate import make_gate, read_baseline
-        from gpubench.runner.run import RunOptions, execute
         from gpubench.runner.schedule import make_schedule
 
-        gate_options = gate.gate_options(threshold, strict, across_devices, allow_missing)
-        stored = read_baseline(baseline, plan, print_warning) if baseline else None
         with hosts_of(scheduler, plan.cases) as hosts:
-            schedule = make_schedule(plan.cases, hosts)
+            with _importing("gpubench.cli.run_results"):
+                schedule = make_schedule(plan.cases, hosts)
+
+            from gpubench.cli import run_results
+            from gpubench.render.progress import RunProgress
+            from gpubench.runner.gate import make_gate, read_baseline
+            from gpubench.runner.run import RunOptions, execute
+
+            gate_options = gate.gate_options(threshold, strict, across_devices, allow_missing)
+            stored = read_baseline(baseline, plan, print_warning) if baseline else None
             if dry_run:
                 run_results.print_dry_run(plan, schedule)
                 return
@@ -74,3 +81,11 @@ def run(
 
         run_results.print_outcome(outcome, schedule, output_format, junit, soaked=bool(duration))
     raise typer.Exit(outcome.exit_code)
+
+
+@contextmanager
+def _importing(module: str) -> Iterator[None]:
+    """pandas loads while workers list devices: not before a refusal, nor while a case is timed."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, module)
+        yield

@@ -4,7 +4,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from gpubench.backends.opencl import devices
 from gpubench.model import Device
+from gpubench.worker.nvml import identify
 
 _ZERO = bytes(4)
 
@@ -14,17 +16,16 @@ def retained(queue: Any) -> Any:
     return cl.CommandQueue.from_int_ptr(queue.int_ptr)
 
 
-def _describe(device: Any) -> Device:
-    on_cpu = device.type & cl.device_type.CPU
-    name, driver = device.name.strip(), device.driver_version.strip()
-    siblings = device.platform.get_devices()
-    ordinal = siblings.index(device) if device in siblings else 0  # a sub-device is not listed
-    return Device("opencl", "opencl", ordinal, name, "cpu" if on_cpu else "discrete", driver)
+def _as_listed(handle: Any) -> Device:
+    """With the name and the ids that it has in a run."""
+    handles = devices.all_devices()
+    ordinal = handles.index(handle) if handle in handles else 0  # a sub-device is not listed
+    return identify([devices._describe(ordinal, handle)])[0]
 
 
 class QueueClock:
     def __init__(self, queue: Any) -> None:
-        self.device = _describe(queue.device)
+        self.device = _as_listed(queue.device)
         self.key = f"opencl:{queue.device.int_ptr}"
         self._queue = retained(queue)
         profiling = cl.command_queue_properties.PROFILING_ENABLE

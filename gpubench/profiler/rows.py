@@ -1,7 +1,7 @@
 """A program's recording as rows of a profile: one a name, and a total for each device."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,8 @@ from gpubench.model import Case, Device, Flag, Status
 from gpubench.profiler.launch import ProgramRun
 from gpubench.profiler.recording import Series, Spans
 from gpubench.profiler.spool import HOST, UNKNOWN
-
-Row = dict[str, object]
+from gpubench.runner.cards import distinct_ids
+from gpubench.runner.tasks import Row
 
 _TOTAL = "(total)"
 _MOST_SAMPLES = 200
@@ -29,15 +29,16 @@ def profile_rows(run: ProgramRun) -> Iterator[Row]:
             "reason": " ".join([*run.problems, "No CUDA work and no region was recorded."]),
             "dropped_samples": dropped,
         }
+    ids = distinct_ids(by_device)
     for device in sorted(by_device, key=lambda device: (device == HOST, repr(device))):
         by_name: dict[tuple[str, str], list[Series]] = defaultdict(list)
         for series in by_device[device]:
             by_name[series.label.name, series.label.kind].append(series)
-        card = {"device_id": _device_id(device, by_device)}
+        card = {"device_id": ids[device]}
         for (name, kind), group in sorted(by_name.items()):
-            yield _identity(name, kind, device) | card | _figures(group)
+            yield _if_timed(_identity(name, kind, device) | card | _figures(group))
         total = _total(by_device[device], run) | {"dropped_samples": dropped}
-        yield _identity(_TOTAL, "total", device) | card | total
+        yield _if_timed(_identity(_TOTAL, "total", device) | card | total)
         dropped = 0  # whose they were is not known, so the first total has them all
 
 
@@ -49,10 +50,12 @@ def covered_ns(spans: Spans) -> int:
     return int(reach[-1] - starts[0] - gaps.sum())
 
 
-def _device_id(device: Device, devices: Iterable[Device]) -> str:
-    """Cards of one model are never pooled, even where their API gives them no identity."""
-    twins = sum((other.name, other.backend) == (device.name, device.backend) for other in devices)
-    return device.device_id or (f"{device.api}-{device.ordinal}" if twins > 1 else "")
+def _if_timed(row: Row) -> Row:
+    """Zero is no time, and an `ok` row promises one."""
+    if row["time_s"] or row["status"] != Status.OK:
+        return row
+    reason = "Too short for the clock: its calls read zero. Put more work in one region."
+    return row | {"status": Status.SKIPPED, "reason": reason, "time_s": None}
 
 
 def _identity(name: str, kind: str, device: Device) -> Row:
@@ -68,7 +71,7 @@ def _identity(name: str, kind: str, device: Device) -> Row:
         "round": 1,
         "status": Status.OK,
         "flags": (Flag.UNCHECKED,),
-        "device": device.name,
+        "device": device.name.strip() or f"unnamed {device.backend} device",
         "device_type": device.device_type,
         "driver": device.driver,
     }
@@ -77,7 +80,8 @@ def _identity(name: str, kind: str, device: Device) -> Row:
 def _figures(group: Sequence[Series]) -> Row:
     spans = _joined(group)
     seconds = (spans["end"] - spans["start"]) / 1e9
-    median = float(np.median(seconds))
+    # Where most calls fall between two ticks of a coarse clock, their mean still tells their time.
+    median = float(np.median(seconds) or seconds.mean())
     deviation = _MAD_TO_DEVIATION * float(np.median(np.abs(seconds - median)))
     spread = np.linspace(0, len(seconds) - 1, min(len(seconds), _MOST_SAMPLES)).astype(int)
     size, gb_per_s = _amount_and_rate(spans["bytes"], seconds)
@@ -116,7 +120,7 @@ def _amount_and_rate(
     if not len(amounts):
         return None, None
     # Where calls differ in size, the median time belongs to none of them in particular.
-    typical_s = np.median(seconds) if amounts.min() == amounts.max() else seconds.mean()
+    typical_s = (amounts.min() == amounts.max() and np.median(seconds)) or seconds.mean()
     mean = float(amounts.mean())
     return round(mean), float(mean / typical_s / 1e9) if typical_s else None
 

@@ -6,7 +6,9 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native._api import libf
 
+from gpubench.backends.webgpu.devices import list_devices
 from gpubench.model import Device
+from gpubench.worker.nvml import identify
 
 _TICK_BYTES = 8
 
@@ -17,15 +19,18 @@ class _Stamp:
     ticks: int | None = None
 
 
+def _as_listed(info: Any) -> Device:
+    """With the name and the ids that it has in a run. Adapters of one model look alike."""
+    api = info["backend_type"].lower()
+    alike = [d for d in list_devices() if d.name == info["device"] and api.startswith(d.api)]
+    return identify(alike or [Device("webgpu", api, 0, info["device"], "discrete")])[0]
+
+
 class QueueClock:
     def __init__(self, queue: Any) -> None:
         self._queue, self._device = queue, queue._device
-        info = self._device.adapter.info
-        api, on_cpu = info["backend_type"].lower(), info["adapter_type"] == "CPU"
-        self.device = Device(
-            "webgpu", api, 0, info["device"], "cpu" if on_cpu else "discrete", info["description"]
-        )
-        self.key = f"webgpu:{api}:{info['device']}"
+        self.device = _as_listed(self._device.adapter.info)
+        self.key = f"webgpu:{self.device.api}:{self.device.name}"
         self._queries = None
         if "timestamp-query" in self._device.features:
             self._queries = self._device.create_query_set(type="timestamp", count=1)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpubench.model import Device
@@ -11,7 +11,7 @@ _API_RANKS = {"metal": 0, "vulkan": 1, "opengl": 3}  # any other is 2
 _KINDS = ("discrete", "integrated", "cpu")
 
 
-def model_of(name: str) -> str:
+def _model_of(name: str) -> str:
     """The name without what OpenGL adds to it, as in `Mesa Intel(R) UHD` or `H100/PCIe/SSE2`."""
     name = re.sub(r"^Mesa |(/(PCIe?|AGP|SSE2|integrated))+$", "", name)
     return re.sub(r"\s*\([^()]*(LLVM|DRM|RADV)[^()]*\)$", "", name).strip().casefold()
@@ -23,9 +23,9 @@ def identify(devices: Sequence[Device]) -> list[Device]:
     Workers have asked NVML already. This serves other makers' cards, and hosts without NVML.
     """
     devices = _once_a_backend(devices)
-    listed = Counter((device.backend, model_of(device.name)) for device in devices)
+    listed = Counter((device.backend, _model_of(device.name)) for device in devices)
     return [
-        _with_ids(device, devices, alone=listed[device.backend, model_of(device.name)] == 1)
+        _with_ids(device, devices, alone=listed[device.backend, _model_of(device.name)] == 1)
         for device in devices
     ]
 
@@ -39,6 +39,14 @@ def number(devices: Sequence[Device]) -> dict[Device, int]:
     }
 
 
+def distinct_ids(devices: Iterable[Device]) -> dict[Device, str]:
+    """Twins that have no id are told apart by their place, so that their rows are never pooled."""
+    ids = {device: device.device_id for device in devices}
+    alike = Counter((device.backend, device.name) for device in ids)
+    twins = (device for device in ids if alike[device.backend, device.name] > 1)
+    return ids | {twin: f"{twin.backend}#{twin.ordinal}" for twin in twins if not twin.device_id}
+
+
 def count_gpus(devices: Sequence[Device]) -> int:
     """How many distinct cards there are for certain: a GPU without an id may be any other."""
     gpus = {device for device in devices if device.device_type == "gpu"}
@@ -50,8 +58,8 @@ def _once_a_backend(devices: Sequence[Device]) -> list[Device]:
     """wgpu lists a card once for each API. OpenGL is its last resort."""
     api_of: dict[tuple[str, str], str] = {}
     for device in sorted(devices, key=lambda device: _API_RANKS.get(device.api, 2)):
-        api_of.setdefault((device.backend, model_of(device.name)), device.api)
-    return [d for d in devices if api_of[d.backend, model_of(d.name)] == d.api]
+        api_of.setdefault((device.backend, _model_of(device.name)), device.api)
+    return [d for d in devices if api_of[d.backend, _model_of(d.name)] == d.api]
 
 
 def _with_ids(device: Device, others: Sequence[Device], *, alone: bool) -> Device:
@@ -59,7 +67,7 @@ def _with_ids(device: Device, others: Sequence[Device], *, alone: bool) -> Devic
         same = [other for other in others if other.pci == device.pci and other.uuid]
     # Vulkan lists the twins that CUDA_VISIBLE_DEVICES hides. OpenGL lists one card of any number.
     elif alone and not device.device_id and device.device_type == "gpu" and device.api != "opengl":
-        same = [o for o in others if o.device_id and model_of(o.name) == model_of(device.name)]
+        same = [o for o in others if o.device_id and _model_of(o.name) == _model_of(device.name)]
     else:
         return device
     uuids, addresses = {other.uuid for other in same} - {""}, {other.pci for other in same} - {""}

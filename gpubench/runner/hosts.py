@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from gpubench.errors import GpubenchError
 from gpubench.messages import Refusal, Request
 from gpubench.runner.numa import neighbourhood
-from gpubench.runner.process import Death, Reply, WorkerProcess
+from gpubench.runner.process import Death, Overhear, Reply, WorkerProcess
 from gpubench.runner.threads import Stopped
 
 # Imports from a cold network file system and a driver's first start can take minutes.
@@ -58,14 +58,15 @@ class Host(Protocol):
 
 
 class LocalHost:
-    def __init__(self) -> None:
+    def __init__(self, overhear: Overhear | None = None) -> None:
+        self._overhear = overhear
         self.name = os.environ.get("GPUBENCH_HOST", "").strip() or socket.gethostname()
 
     def numa_node(self, pci: str) -> int | None:
         return neighbourhood(pci).node
 
     def start(self, tree: Path | None = None, pci: str = "") -> Worker:
-        return WorkerProcess(tree, neighbourhood(pci).cpus)
+        return WorkerProcess(tree, neighbourhood(pci).cpus, self._overhear)
 
 
 def ask(worker: Worker, request: Request, timeout_s: float, stop: threading.Event) -> Any:

@@ -8,14 +8,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import psutil
 
 from gpubench import messages
+from gpubench.runner.transcript import Transcript, last_words
 
 # The worker is this very gpubench, whatever its working directory or its path holds.
 _BOOT = (
@@ -23,16 +23,17 @@ _BOOT = (
     "runpy.run_module(sys.argv.pop(), run_name='__main__')"
 )
 _PACKAGE_PARENT = Path(__file__).resolve().parents[2]
-_WORKER = (sys.executable, "-P", "-c", _BOOT, "gpubench.worker", str(_PACKAGE_PARENT))
+# Unbuffered, C's printf too, so that what a kernel prints just before a crash is not lost.
+_WORKER = (sys.executable, "-uP", "-c", _BOOT, "gpubench.worker", str(_PACKAGE_PARENT))
+WORKER_VARIABLE = "GPUBENCH_WORKER"  # set for a worker, and so for the op files that it imports
 
 # A parent that is killed cannot clean up. This leader of the worker's process group waits for
 # the parent's pipe to close, and then ends the group, with whatever users' code has started.
 _GUARD = (sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1); os.killpg(0, 9)")
 
-_DUMP_HEADS = (b"Stack (most recent call first)", b"Current thread 0x")
-_LAST_LINES = 5
-_LINE_BYTES = 300
 _EXIT_WAIT_S = 10.0  # a process stuck in a driver may outlive even SIGKILL
+
+Overhear = Callable[[messages.Request, str], None]  # takes what was printed during a request
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,16 @@ class Death:
 class WorkerProcess:
     """Start and close it in one thread: Linux ends a worker with the thread that started it."""
 
-    def __init__(self, tree: Path | None = None, cpus: frozenset[int] = frozenset()) -> None:
+    def __init__(
+        self,
+        tree: Path | None = None,
+        cpus: frozenset[int] = frozenset(),
+        overhear: Overhear | None = None,
+    ) -> None:
         pipe = subprocess.PIPE
+        self._overhear = overhear
+        self._request: messages.Request | None = None
+        self._transcript = Transcript()
         self._guard = None
         if os.name == "posix":
             self._guard = subprocess.Popen(_GUARD, stdin=pipe, process_group=0)
@@ -57,22 +66,20 @@ class WorkerProcess:
             _WORKER,
             stdin=pipe,
             stdout=pipe,
-            stderr=pipe,
+            stderr=self._transcript.pipe,
             cwd=tree,
+            env=os.environ | {WORKER_VARIABLE: "1"},
             process_group=self._guard.pid if self._guard else None,
         )
         if cpus:
             with contextlib.suppress(psutil.Error, OSError):
                 psutil.Process(self._process.pid).cpu_affinity(sorted(cpus))
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
-        self._last_lines: deque[bytes] = deque(maxlen=_LAST_LINES)
-        self._listener = threading.Thread(target=self._read_stderr, daemon=True)
-        self._listener.start()
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     def send(self, request: messages.Request) -> None:
         assert self._process.stdin
-        self._last_lines.clear()
+        self._request = request
         with contextlib.suppress(OSError):  # `poll` tells of a dead worker
             messages.send(self._process.stdin, request)
 
@@ -81,9 +88,13 @@ class WorkerProcess:
         # A process that the worker forked can hold its pipe open after its death.
         exited = self._process.poll() is not None
         try:
-            return self._replies.get(timeout=seconds) or self._death()
+            reply = self._replies.get(timeout=seconds)
         except queue.Empty:
             return self._death() if exited else None
+        if reply is None:
+            return self._death()
+        self._printed()
+        return reply
 
     def close(self) -> None:
         """Returns once the device is free again."""
@@ -104,6 +115,8 @@ class WorkerProcess:
                 process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_EXIT_WAIT_S)
+        self._printed()  # by a case that hung
+        self._transcript.pipe.close()
 
     def _read_replies(self) -> None:
         assert self._process.stdout
@@ -112,25 +125,18 @@ class WorkerProcess:
                 self._replies.put(Reply(messages.receive(pipe)))
         self._replies.put(None)
 
-    def _read_stderr(self) -> None:
-        assert self._process.stderr
-        with self._process.stderr as pipe:
-            while line := pipe.readline(_LINE_BYTES):
-                if line.startswith(_DUMP_HEADS):
-                    break
-                if line.strip():
-                    self._last_lines.append(line)
-            # Of Python's stack dump, only the innermost frame says anything to a user.
-            frames = [line for line in pipe if line.startswith(b"  File ")]
-            self._last_lines.extend(frames[:1])
+    def _printed(self) -> str:
+        text = self._transcript.take()
+        if text and self._overhear and self._request:
+            self._overhear(self._request, text)
+        return text
 
     def _death(self) -> Death:
         try:
             cause = _describe_exit(self._process.wait(_EXIT_WAIT_S))
         except subprocess.TimeoutExpired:
             cause = "The worker closed its pipe."
-        self._listener.join(0.5)
-        lines = [line.decode(errors="replace").rstrip() for line in self._last_lines.copy()]
+        lines = last_words(self._printed())
         return Death("\n".join([f"{cause} Its last output:", *lines]) if lines else cause)
 
 
@@ -142,7 +148,6 @@ def _describe_exit(status: int) -> str:
     if -status not in set(signal.Signals):
         return f"The worker died of signal {-status}."
     name = signal.Signals(-status).name
-    meaning = (
-        "killed, perhaps for lack of memory" if name == "SIGKILL" else signal.strsignal(-status)
-    )
-    return f"The worker died of {name} ({cast(str, meaning).lower()})."
+    if name == "SIGKILL":
+        return "The worker died of SIGKILL (killed, perhaps for lack of memory)."
+    return f"The worker died of {name} ({str(signal.strsignal(-status)).lower()})."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpubench.model import BACKENDS, Device
 from gpubench.plan.sweep import PlannedCase
+from gpubench.runner.cards import count_gpus, distinct_ids
 from gpubench.runner.discovery import Inventory, discover
 from gpubench.runner.hosts import Host, LocalHost
 from gpubench.runner.selectors import ALL, BEST, is_index, select
@@ -68,16 +69,10 @@ def in_rounds(tasks: Iterable[Task], default: int = 1) -> list[Task]:
 
 
 def make_targets(inventory: Inventory, devices: Iterable[Device]) -> dict[Device, Target]:
-    """Twins that have no id are told apart by their place, so that their rows are never pooled."""
-    devices = list(dict.fromkeys(devices))
-    alike = Counter((device.backend, device.name) for device in devices)
-    targets = {}
-    for device in devices:
-        has_twin = alike[device.backend, device.name] > 1
-        device_id = device.device_id or (f"{device.backend}#{device.ordinal}" if has_twin else "")
-        node = inventory.numa_nodes.get(device.pci)
-        targets[device] = Target(inventory.host, device, device_id, node)
-    return targets
+    return {
+        device: Target(inventory.host, device, device_id, inventory.numa_nodes.get(device.pci))
+        for device, device_id in distinct_ids(devices).items()
+    }
 
 
 def _want(planned: PlannedCase) -> _Want:
@@ -87,6 +82,9 @@ def _want(planned: PlannedCase) -> _Want:
 
 def _matches(want: _Want, selector: str, inventory: Inventory) -> list[Device]:
     devices = [d for d in inventory.devices(want.backend) if want.api in (None, d.api)]
+    if selector == ALL and not want.required and count_gpus(list(inventory.numbers)):
+        # On a GPU node, `all` means its GPUs, and not whatever else happens to work there.
+        devices = [device for device in devices if device.device_type == "gpu"]
     return select(selector, devices, inventory.numbers)
 
 

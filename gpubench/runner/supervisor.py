@@ -63,6 +63,7 @@ class Supervisor:
         self._opened: set[Target] = set()
         self._given_up: dict[Seat, str] = {}
         self._timeouts: Counter[Seat] = Counter()
+        self._died_opening: set[Seat] = set()  # on its latest try
 
     def notes(self) -> list[str]:
         return [
@@ -129,17 +130,21 @@ class Supervisor:
         self._progress.advance()
 
     def _open(self, worker: Worker, tasks: Sequence[Task], stop: threading.Event) -> bool:
-        target = tasks[0].target
+        target, _ = seat = _seat(tasks[0])
         sources = tuple(dict.fromkeys(filter(None, (task.planned.case.source for task in tasks))))
         try:
             ask(worker, Open(target.device, sources, self._timed), STARTUP_TIMEOUT_S, stop)
         except WorkerFault as fault:
-            self._given_up[_seat(tasks[0])] = f"Cannot open the device. {fault}"
+            if isinstance(fault, Crashed) and seat not in self._died_opening:
+                self._died_opening.add(seat)  # one killed worker is no reason to lose every row
+                return False
+            self._given_up[seat] = f"Cannot open the device. {fault}"
             optional = not any(task.required for task in tasks)
             if isinstance(fault, Refused) and optional and target not in self._opened:
                 self._unusable[target] = str(fault)
             return False
         self._opened.add(target)
+        self._died_opening.discard(seat)
         return True
 
     def _count_timeouts(self, seat: Seat, status: Status) -> None:

@@ -48,7 +48,6 @@ def make_row(task: Task, result: Result, started: datetime) -> Row:
     planned, case, device = task.planned, task.planned.case, task.target.device
     return {
         **dict(zip(IDENTITY, task.identity, strict=True)),
-        **asdict(result),
         **asdict(planned.limits),
         "started": started.strftime("%Y-%m-%dT%H:%M:%SZ"),
         "round": task.round,
@@ -66,6 +65,8 @@ def make_row(task: Task, result: Result, started: datetime) -> Row:
         "numa_node": task.target.numa_node,
         "seed": planned.seed,
         "budget_s": planned.budget_s,
+        # Last, since what a worker has found replaces what the plan could only infer.
+        **{name: value for name, value in asdict(result).items() if value is not None},
     }
 
 

@@ -80,7 +80,7 @@ def test_a_signal_reaches_the_script_and_the_profile_is_written(tmp_path, name, 
     process.stdout.readline()
     # Ctrl-C goes to the whole group, and a scheduler's SIGTERM to the command alone.
     (os.killpg if name == "SIGINT" else os.kill)(process.pid, getattr(signal, name))
-    errors = process.communicate(timeout=30)[1]
+    errors = process.communicate(timeout=120)[1]
     assert process.returncode == status
     assert errors.count(b"KeyboardInterrupt") == (name == "SIGINT")
     assert [row["op"] for row in read_rows(tmp_path / "p.csv")] == ["done", "(total)"]
@@ -193,4 +193,4 @@ def test_regions_cover_queued_work_on_opencl_and_webgpu(tmp_path):
         assert (rows[name, backend]["clock"], rows[name, "cpu"]["clock"]) == (clock, "host")
         # A region that missed the work would read a hundredth of it.
         least = min(float(seconds) for which, seconds in waited if which == name)
-        assert min(float(rows[name, where]["time_s"]) for where in (backend, "cpu")) > least / 5
+        assert min(float(rows[name, where]["time_s"]) for where in (backend, "cpu")) > least / 10

@@ -73,9 +73,12 @@ def test_a_full_disk_is_a_clear_error_and_resume_finishes_the_run(tmp_path):
     assert (rows[: len(kept)], len(rows)) == (kept, 12)
 
 
-def test_a_profile_may_be_thrown_away(tmp_path):
-    done = command("run", write_config(tmp_path), "-o", os.devnull, cwd=tmp_path)
-    assert (done.returncode, "1 ok" in done.stdout) == (0, True)
+def test_a_bad_config_is_refused_before_the_table_libraries_load(tmp_path):
+    config = write_config(tmp_path, treshold="5%")
+    done = gpubench("run", config, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "gpubench.plan.sweep" in imported) == (2, True)
+    assert not imported & {"pandas", "scipy", "pynvml", "pyopencl", "wgpu"}
 
 
 def test_a_dry_run_lists_keys_and_writes_nothing(tmp_path):
@@ -133,8 +136,9 @@ def test_a_gate_prints_only_its_data_and_cases_left_out_are_not_missing(tmp_path
     assert rows_of(tmp_path / done.stderr.splitlines()[-1])[0]["case"] == case["case"]
 
 
-def test_a_soak_reports_on_each_device(tmp_path):
-    done = command("run", write_config(tmp_path, rounds=2), "--duration", "1ms", cwd=tmp_path)
+def test_a_soak_reports_on_each_device_even_if_its_profile_is_thrown_away(tmp_path):
+    flags = ["--duration", "1ms", "-o", os.devnull]
+    done = command("run", write_config(tmp_path, rounds=2), *flags, cwd=tmp_path)
     assert done.returncode == 0
     assert "2 in 2 rounds: 0 wrong" in done.stdout
     assert re.search(r"drift +[-+][\d.]+%", done.stdout)

@@ -10,6 +10,19 @@ def test_small_operands_the_result_and_the_error_are_printed(tmp_path):
     assert list(tmp_path.iterdir()) == [config]
 
 
+def test_what_an_op_prints_is_shown_under_its_case_even_if_it_then_dies(tmp_path):
+    body = "print(f'[red]size {x.size}\\x1b', end='')\nif x.size == 2: os._exit(1)"
+    done = command("verify", write_op(tmp_path, body, sizes=[1, 2]), cwd=tmp_path)
+    assert done.stderr.splitlines() == [
+        line
+        for size in (1, 2)
+        for line in (
+            f"double/cpu/library/float32/{size}/cache=warm printed:",
+            rf"  [red]size {size}\x1b",
+        )
+    ]
+
+
 def test_a_wrong_result_exits_3_and_a_shared_reason_is_said_once(tmp_path):
     body = "if x.size > 100: raise ValueError('too long')\nout[-1] += 1"
     done = command("verify", write_op(tmp_path, body, sizes=[100, 200, 300]), cwd=tmp_path)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,6 +94,25 @@ def test_any_other_stream_is_waited_for_and_its_failure_counted(recorded, tmp_pa
     with region("a", stream=LostStream()):
         pass
     assert (recorded(), read_recording(tmp_path).dropped) == ({}, 1)
+
+
+@pytest.mark.backends("opencl", "webgpu")
+def test_a_regions_device_is_named_as_in_a_run(recorded, tmp_path, device):
+    if device.backend == "opencl":
+        import pyopencl as cl
+
+        from gpubench.backends.opencl.devices import all_devices
+
+        queue = cl.CommandQueue(cl.Context([all_devices()[device.ordinal]]))
+    else:
+        from gpubench.backends.webgpu.devices import all_adapters
+
+        queue = all_adapters()[device.ordinal].request_device_sync()
+    with region("a", queue=queue):
+        pass
+    regions.recorder.close()
+    (series,) = read_recording(tmp_path).series
+    assert replace(series.device, ordinal=device.ordinal) == device
 
 
 class ScaledClock:

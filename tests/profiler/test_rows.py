@@ -23,12 +23,12 @@ from gpubench.store.writer import ProfileWriter
 MS = 10**6
 
 
-def record(folder, calls, devices=("GPU-a",)):
+def record(folder, calls, devices=("GPU-a",), model="Card"):
     """Spools the calls, (name, kind, start, end[, bytes]) in ms, on each device."""
     folder.mkdir(exist_ok=True)
     spool = Spool(folder)
     for ordinal, uuid in enumerate(devices):
-        spool.describe(str(ordinal), Device("cuda", "cuda", ordinal, "Card", "discrete", uuid=uuid))
+        spool.describe(str(ordinal), Device("cuda", "cuda", ordinal, model, "discrete", uuid=uuid))
         for name, kind, start, end, *size in calls:
             number = spool.number(Label(name, kind, str(ordinal)))
             spool.write(SPAN.pack(number, 0, start * MS, end * MS, *size or [UNKNOWN], UNKNOWN))
@@ -44,8 +44,8 @@ def by_name(folder, calls):
     return {row["op"]: row for row in rows_in(folder)}
 
 
-def profile_of(folder, calls):
-    record(folder, calls)
+def profile_of(folder, calls, **options):
+    record(folder, calls, **options)
     with ProfileWriter(folder / "p.csv") as writer:
         for row in rows_in(folder):
             writer.append(row | {"config": "train.py"})
@@ -89,6 +89,14 @@ def test_a_rate_ignores_a_slow_first_call_and_weighs_unequal_sizes(tmp_path):
 def test_cards_of_one_model_are_not_pooled(tmp_path, devices):
     record(tmp_path, [("a", "kernel", 0, 10)], devices)
     assert len({row["device_id"] for row in rows_in(tmp_path) if row["op"] == "a"}) == 2
+
+
+def test_calls_that_read_zero_on_a_nameless_device_still_make_a_readable_profile(tmp_path):
+    calls = [("none", "region", 1, 1), *[("some", "region", 0, end, MS) for end in (0, 0, 3)]]
+    frame = read_profiles(profile_of(tmp_path, calls, model=" "), warn=pytest.fail).set_index("op")
+    assert frame["status"].to_dict() == {"none": "skipped", "some": "ok", "(total)": "ok"}
+    assert frame.loc["some", ["time_s", "gb_per_s"]].tolist() == pytest.approx([1e-3, 1])
+    assert "Too short" in table_of(tmp_path / "alone", calls[:1])
 
 
 def test_any_name_has_a_key_of_its_own(tmp_path):

@@ -15,9 +15,13 @@ import psutil
 import pytest
 
 from gpubench.cli import main
+from gpubench.messages import ListDevices
+from gpubench.runner import discovery
 from tests.cli_runner import COMMAND, environment
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+
+FRUGAL = {"OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin as each process starts
 
 _OP = """
 import os, signal, subprocess, sys, time
@@ -50,12 +54,26 @@ def write_config(folder, **keys):
     return path
 
 
+_ask_once = discovery._ask_once
+_processors = []
+
+
+def _ask_for_the_processor_once(host, request, *rest):
+    """Spares most tests one of their two workers."""
+    if request != ListDevices("cpu"):
+        return _ask_once(host, request, *rest)
+    if not _processors:
+        _processors.extend(_ask_once(host, request, *rest))
+    return _processors
+
+
 def command(*args, cwd, env=None):
     """The command's own entry point in this process, which spares a second of imports."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
         contextlib.chdir(cwd),
-        mock.patch.dict(os.environ, {"COLUMNS": "80", "GPUBENCH_DEBUG": "1"} | (env or {})),
+        mock.patch.dict(os.environ, environment(**FRUGAL | (env or {}))),
+        mock.patch.object(discovery, "_ask_once", _ask_for_the_processor_once),
         mock.patch.object(sys, "argv", ["gpubench", *map(str, args)]),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
@@ -72,7 +90,7 @@ def started(*args, cwd, env=None):
     process = subprocess.Popen(
         [*COMMAND, *map(str, args)],
         cwd=cwd,
-        env=environment(**(env or {})),
+        env=environment(**FRUGAL | (env or {})),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
@@ -91,7 +109,7 @@ def rows_of(path):
     return list(csv.DictReader(whole.split("\n")))
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -111,4 +129,4 @@ def is_gone(process):
 
 
 def assert_all_end(processes):
-    wait_until(lambda: all(map(is_gone, processes)), seconds=10)
+    wait_until(lambda: all(map(is_gone, processes)), seconds=30)

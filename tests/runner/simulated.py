@@ -10,7 +10,7 @@ from gpubench.plan.sweep import Selection, make_plan
 from gpubench.runner.gate import Gate
 from gpubench.runner.hosts import LocalHost
 from gpubench.runner.outputs import Output
-from gpubench.runner.process import Reply
+from gpubench.runner.process import Death, Reply
 from gpubench.runner.run import RunOptions, execute
 from gpubench.runner.schedule import make_schedule
 from gpubench.runner.supervisor import Quiet
@@ -41,11 +41,14 @@ def steady(device, case):
 
 
 class SimulatedHost(LocalHost):
-    """`serve(device, case)` gives a Result, a Done, or None to hang."""
+    """`serve(device, case)` gives a Result, a Done, or None to hang.
 
-    def __init__(self, devices, serve=steady, refuses=(), name="node"):
+    The first `deaths` workers die as they open a device.
+    """
+
+    def __init__(self, devices, serve=steady, refuses=(), deaths=0, name="node"):
         self.name, self.devices = name, devices
-        self.serve, self.refuses = serve, refuses
+        self.serve, self.refuses, self.deaths = serve, refuses, deaths
         self.listed, self.opened, self.loaded, self.together = [], [], [], []
 
     def numa_node(self, pci):
@@ -78,6 +81,8 @@ class _Worker:
                 self.answer = Done(outcome) if isinstance(outcome, Result) else outcome
 
     def poll(self, seconds):
+        if self.device and len(self.host.opened) <= self.host.deaths:
+            return Death("Killed.")
         return time.sleep(seconds) if self.answer is None else Reply(self.answer)
 
     def close(self):

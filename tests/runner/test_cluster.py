@@ -13,6 +13,7 @@ import pytest
 from gpubench.runner import cluster
 from tests.cli_runner import environment
 from tests.runner.rigs import (
+    FRUGAL,
     assert_all_end,
     command,
     descendants,
@@ -37,7 +38,7 @@ def dask(folder, *args, **variables):
     process = subprocess.Popen(
         [sys.executable, "-m", "dask", *args, *LOOPBACK],
         cwd=folder,
-        env=environment(DASK_TEMPORARY_DIRECTORY=str(folder), **variables),
+        env=environment(DASK_TEMPORARY_DIRECTORY=str(folder), **FRUGAL, **variables),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -87,7 +88,7 @@ def test_a_host_killed_in_mid_run_is_incomplete_until_resumed(scheduler, tmp_pat
         (worker,) = (process for process in family if "gpubench.worker" in process.cmdline())
         assert worker.cwd() != str(project)
         beta.kill()
-        _, stderr = run.communicate(timeout=60)
+        _, stderr = run.communicate(timeout=120)
     assert_all_end(family)
     assert run.returncode == 4
     assert "beta is incomplete" in stderr

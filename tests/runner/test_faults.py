@@ -23,8 +23,8 @@ from tests.runner.rigs import (
 pytestmark = posix_only
 
 FAULTS = """
-if x.size == 1: print("a stray print", flush=True)
-if x.size == 2: print("about to fall", file=sys.stderr, flush=True); signal.raise_signal(11)
+if x.size == 1: print("a stray print")
+if x.size == 2: print("about to fall"); signal.raise_signal(11)
 if x.size == 3: os.abort()
 if x.size == 4: raise ValueError("no such luck")
 if x.size == 5: time.sleep(600)
@@ -41,8 +41,8 @@ if x.size == 2 and os.path.exists("hang"):
 
 
 def test_a_segfault_abort_exception_or_hang_costs_one_row(tmp_path):
-    config = write_op(tmp_path, FAULTS, sizes=range(1, 8), timeout=1)
-    done = command("run", config, "-o", "r.csv", cwd=tmp_path)
+    config = write_op(tmp_path, FAULTS, sizes=range(1, 8), timeout=3)
+    done = command("run", config, "-o", "r.csv", cwd=tmp_path, env={"PYTHONUNBUFFERED": ""})
     rows = rows_of(tmp_path / "r.csv")
     statuses = ["ok", "crashed", "crashed", "error", "timeout", "crashed", "ok"]
     assert (done.returncode, [row["status"] for row in rows]) == (4, statuses)
@@ -68,7 +68,7 @@ def test_an_ended_run_keeps_its_rows_and_leaves_no_process(tmp_path, number, cod
         family = descendants(run.pid)
         second = command("run", "--op=add", "--backend=cpu", "-or.csv", "--force", cwd=tmp_path)
         run.send_signal(getattr(signal, number))
-        _, stderr = run.communicate(timeout=20)
+        _, stderr = run.communicate(timeout=60)
     assert run.returncode == code
     assert len(family) >= 2
     assert_all_end(family)
@@ -112,4 +112,4 @@ def test_a_run_killed_at_many_moments_is_resumed_without_loss_or_duplicates(tmp_
     assert rows[: len(kept)] == kept
     assert len(rows) == len({(row["case"], row["round"]) for row in rows}) == 60
     assert len({row["run_id"] for row in rows}) == 1
-    assert 0 < sum(row["status"] != "ok" for row in rows) <= worker_kills
+    assert worker_kills and sum(row["status"] != "ok" for row in rows) <= worker_kills

@@ -81,7 +81,7 @@ def test_another_model_is_refused_before_any_device_is_opened(baseline):
     assert not host.opened
 
 
-@pytest.mark.parametrize(("chosen", "missing"), [(True, 0), (False, 5)])
+@pytest.mark.parametrize(("chosen", "missing"), [(True, 0), (False, 4)])
 def test_devices_that_the_flag_leaves_out_are_not_missing(chosen, missing):
     host = node(CARDS[:2])
     everything = run_on(host, devices="all").frame

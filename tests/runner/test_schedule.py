@@ -39,6 +39,13 @@ def test_part_of_a_name_takes_every_such_card_as_all_does(selector):
     assert places(schedule) == [("opencl", card.uuid) for card in CARDS]
 
 
+def test_all_takes_a_cpu_device_only_by_name_or_on_a_host_without_gpus():
+    host = SimulatedHost([CPU, POCL, *seen_by("cuda", CARDS[:1])])
+    assert places(schedule_on(host, devices="all")) == [("cuda", CARDS[0].uuid)]
+    assert len(schedule_on(host, backends=["cpu", "opencl", "cuda"], devices="all").targets) == 3
+    assert len(schedule_on(SimulatedHost([CPU, POCL]), devices="all").targets) == 2
+
+
 def test_a_named_cpu_backend_stays_beside_a_chosen_gpu():
     schedule = schedule_on(node(CARDS), backends=["cpu", "cuda"], devices=2)
     assert places(schedule) == [("cpu", ""), ("cuda", CARDS[2].uuid)]

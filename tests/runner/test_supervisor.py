@@ -1,14 +1,15 @@
 """Several cards and hosts, in simulation."""
 
 import threading
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from gpubench.errors import ExitCode, InputError
 from gpubench.messages import Done
 from gpubench.model import Result, Status
+from gpubench.runner import session, supervisor
 from gpubench.runner.hosts import HostLost
 from gpubench.runner.outputs import Output
 from gpubench.runner.run import RunOptions
@@ -35,7 +36,7 @@ def test_parallel_loads_all_cards_at_once_and_none_twice():
 
     host = node(CARDS, serve=serve)
     outcome = run_on(host, devices="all", options=RunOptions(parallel=True, expect_gpus=4))
-    assert (outcome.exit_code, len(outcome.frame)) == (ExitCode.OK, 13)
+    assert (outcome.exit_code, len(outcome.frame)) == (ExitCode.OK, 12)
     for devices in host.together:
         with_ids = [device.uuid for device in devices if device.uuid]
         assert len(set(with_ids)) == len(with_ids)
@@ -81,6 +82,12 @@ def test_a_backend_that_cannot_compile_is_said_once_and_the_rest_runs():
     assert [device.backend for device, _ in host.opened].count("cuda") == 1
 
 
+@pytest.mark.parametrize(("deaths", "status"), [(1, "ok"), (2, "error")])
+def test_a_worker_that_dies_as_it_opens_is_tried_once_more(deaths, status):
+    host = SimulatedHost([CPU], deaths=deaths)
+    assert run_on(host, sizes=[1, 2]).frame["status"].tolist() == [status] * 2
+
+
 def test_one_card_of_all_that_will_not_open_fails_the_run():
     host = SimulatedHost(seen_by("cuda", CARDS[:2]), refuses=[CARDS[0].uuid])
     outcome = run_on(host, devices="all", sizes=[1, 2], options=RunOptions(expect_gpus=2))
@@ -116,15 +123,17 @@ def test_a_lost_host_leaves_no_rows_and_stays_incomplete_until_it_is_back(tmp_pa
     assert (outcome.exit_code, len(outcome.frame)) == (ExitCode.OK, 6)
 
 
-def test_a_soak_repeats_rounds_until_its_time_is_up_and_keeps_a_late_wrong_result():
+def test_a_soak_repeats_rounds_until_its_time_is_up_and_keeps_a_late_wrong_result(monkeypatch):
     def serve(device, case):
         late = len(host.opened) == 3
         return Result(Status.WRONG, "at index 0") if late else steady(device, case)
 
-    host, began = SimulatedHost([CPU], serve=serve), time.monotonic()
-    outcome = run_on(host, options=RunOptions(duration_s=1))
-    assert time.monotonic() - began >= 1
-    assert outcome.frame["round"].tolist() == list(range(1, len(outcome.frame) + 1))
+    host = SimulatedHost([CPU], serve=serve)
+    a_minute_a_round = SimpleNamespace(monotonic=lambda: 60 * len(host.opened))
+    for module in (session, supervisor):
+        monkeypatch.setattr(module, "time", a_minute_a_round)
+    outcome = run_on(host, options=RunOptions(duration_s=330))
+    assert outcome.frame["round"].tolist() == [1, 2, 3, 4, 5]
     assert outcome.frame.loc[outcome.frame["status"] == "wrong", "round"].tolist() == [3]
     assert outcome.exit_code == ExitCode.WRONG
 
