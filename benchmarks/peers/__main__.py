@@ -1,5 +1,6 @@
 """gpubench beside its peers, with targets: `python -m benchmarks.peers [SECTION]...`."""
 
+import functools
 import sys
 import time
 import traceback
@@ -7,8 +8,9 @@ import traceback
 from benchmarks.peers import kernels, sweeps, timers, transfers
 from benchmarks.peers.rig import Absent, Line, Rig
 
-# The trace comes after all other timing in this process, since CUPTI stays attached.
+# Whole runs come before this process opens a GPU, and the trace last, since CUPTI stays attached.
 SECTIONS = {
+    "sweeps": sweeps.sweeps,
     "streaming": kernels.streaming,
     "transpose": kernels.transpose,
     "matmul": kernels.matmul,
@@ -16,13 +18,17 @@ SECTIONS = {
     "transfers": transfers.transfers,
     "cold": timers.cold,
     "timers": timers.against_a_trace,
-    "sweeps": sweeps.sweeps,
 }
 
 
-def lines_of(section, rig):
+rig = functools.cache(Rig)
+
+
+def lines_of(section):
     try:
-        yield from SECTIONS[section](rig)
+        if section != "sweeps" and not rig().stations:
+            raise Absent("a GPU")
+        yield from SECTIONS[section](*([] if section == "sweeps" else [rig()]))
     except Absent as absent:
         yield Line(section, f"{absent} is absent")
     except Exception as error:
@@ -30,22 +36,20 @@ def lines_of(section, rig):
         yield Line(section, f"failed: {type(error).__name__}", holds=False)
 
 
-def main(sections):
-    if unknown := set(sections) - set(SECTIONS):
+def main(wanted):
+    if unknown := set(wanted) - set(SECTIONS):
         sys.exit(f"No section {unknown.pop()}. Choose from {', '.join(SECTIONS)}.")
-    rig = Rig()
-    print(rig.heading(), "\n\n| work | measured | target | holds |\n|---|---|---|---|")
-    if not rig.stations:
-        return 4
     verdicts = []
-    for section in sections or SECTIONS:
+    print("| work | measured | target | holds |\n|---|---|---|---|")
+    for section in (name for name in SECTIONS if name in wanted or not wanted):
         start = time.perf_counter()
-        for line in lines_of(section, rig):
+        for line in lines_of(section):
             print(line, flush=True)
             verdicts.append(line.holds)
         print(f"{section}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
     held, missed = verdicts.count(True), verdicts.count(False)
     print(f"\n{held} hold, {missed} are missed, {verdicts.count(None)} could not be measured.")
+    print(rig().heading())
     return 1 if missed else 0 if held else 4
 
 

@@ -165,6 +165,6 @@ def clpeak(name):
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             if name in next((line for line in process.stdout if "Device:" in line), ""):
                 rates = re.findall(r"float\d*\s*:\s*([\d.]+)", process.stdout.read())
-                return {"clpeak": max(map(float, rates)) / 1000}
+                return {"clpeak": max(map(float, rates)) / 1000} if rates else {}
             process.kill()
     return {}

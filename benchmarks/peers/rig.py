@@ -130,5 +130,10 @@ class Rig:
         return self.timer("cuda", bench)
 
     def timer(self, backend, bench):
+        return lambda: self.time(backend, bench, BUDGET_S).time_s
+
+    def time(self, backend, bench, budget_s):
+        """As a worker does it, less the telemetry."""
         station = self.stations[backend]
-        return lambda: time_workload(station.backend, bench, BUDGET_S, station.clock).time_s
+        station.catch_up()
+        return time_workload(station.backend, bench, budget_s, station.clock)

@@ -9,13 +9,16 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.peers.rig import Line
+from benchmarks.peers.rig import Absent, Line
+from gpubench.runner.discovery import discover
+from gpubench.runner.hosts import LocalHost
 
 GIB = 1 << 30
 
 
-def sweeps(rig):
-    rig.cuda()
+def sweeps():
+    if not discover([LocalHost()], ["cuda"])[0].devices("cuda"):
+        raise Absent("CUDA")
     seconds, rows, memory = run(Path(__file__).with_name("sweep.yaml"), "results/peers-sweep.csv")
     right = sum(row["status"] == "ok" for row in rows)
     figures = f"{seconds:.0f} s for {right} right cases"
@@ -30,17 +33,18 @@ def sweeps(rig):
 
     seconds, rows, _ = run("quick", "results/peers-quick.csv")
     right = sum(row["status"] == "ok" for row in rows)
-    figures = (
-        f"{seconds:.0f} s for {right} right cases on {len({r['backend'] for r in rows})} backends"
+    backends = len({row["backend"] for row in rows})
+    figures = f"{seconds:.0f} s for {right} right cases on {backends} backends"
+    yield Line(
+        "`gpubench run`", figures, "≤ 45 s", seconds <= 45 and right == len(rows) and backends == 4
     )
-    yield Line("`gpubench run`", figures, "≤ 45 s", seconds <= 45)
 
 
 def run(config, profile):
     """Seconds, rows, and the largest worker's resident bytes over time."""
     start, memory = time.perf_counter(), []
     command = [sys.executable, "-m", "gpubench", "run", config, "--force", "-o", profile]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as parent:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as parent:
         while parent.poll() is None:
             with contextlib.suppress(psutil.Error, ValueError):
                 memory.append(max(child.memory_info().rss for child in parent.children()))

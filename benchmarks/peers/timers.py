@@ -11,7 +11,6 @@ from statistics import median
 from benchmarks.peers.rig import NAMES, Absent, Line, installed, interleaved
 from gpubench.ops.builtin import OPS
 from gpubench.ops.problem import Problem
-from gpubench.worker.timing import time_workload
 
 ELEMENTS = {10_000: "10⁴", 1 << 20: "2²⁰", 1 << 22: "2²²", 1 << 27: "2²⁷"}
 COLD_MIB = (1, 4, 16, 32, 64, 128, 256, 1024)
@@ -30,7 +29,7 @@ def cold(rig):
                     for index in range(bench.sets):
                         bench.calls(index)
                     bench.run_once()
-                    result = time_workload(station.backend, bench, 0.25, station.clock)
+                    result = rig.time(backend, bench, 0.25)
                     rates[backend].append((problem.bytes / result.time_s / 1e9, name, mib))
                     if result.time_s < 100e-6 and result.noise < 0.01:
                         sampling[backend].append(result.sampling_s)
@@ -72,7 +71,7 @@ def against_a_trace(rig):
         times = timed[n] | ({"nvbench": by_nvbench[n]} if by_nvbench else {})
         yield trace_line(label, traced[n], times.pop("ours"), times)
     if not by_nvbench:
-        yield Line("nvbench", "absent: pip install cuda-bench")
+        yield Line("nvbench", "absent, or it failed: pip install cuda-bench")
     for name in own:
         ours, truth = timed[name]["ours"], traced[name]
         figures = f"{ours / truth - 1:+.1%} ({ours * 1e6:.1f} µs; CUPTI {truth * 1e6:.1f})"
@@ -135,7 +134,8 @@ def nvbench():
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "nvbench.json")
         command = [sys.executable, "-m", "benchmarks.peers.nvbench_add", file, *map(str, ELEMENTS)]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
+            return {}
         states = json.loads(file.read_text())["benchmarks"][0]["states"]
     return {
         int(state["axis_values"][0]["value"]): float(summary["data"][0]["value"])

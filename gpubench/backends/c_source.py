@@ -1,6 +1,7 @@
 """Joins a program for a CUDA C or OpenCL C compiler."""
 
 import json
+import re
 
 from gpubench.backends.base import Source
 
@@ -33,6 +34,6 @@ def c_text(source: Source, language: str) -> str:
 def place_of(text: str, line: int) -> str:
     """A line of the joined text as `file:line`."""
     for offset, earlier in enumerate(reversed(text.split("\n")[:line])):
-        if earlier.startswith('#line 1 "'):
-            return f"{json.loads(earlier.removeprefix('#line 1 '))}:{offset}"
+        if directive := re.fullmatch(r'#line (\d+) (".*")', earlier):
+            return f"{json.loads(directive[2])}:{int(directive[1]) + offset - 1}"
     return f"<defines>:{line}"

@@ -16,8 +16,10 @@ _KEPT_BYTES = 512 << 20  # beyond what the current case uses
 
 
 def uniform(rng: np.random.Generator, count: int, dtype: DType) -> Array:
-    if not is_float(dtype):
+    if dtype == np.bool_:
         return integers(rng, count, dtype)
+    if not is_float(dtype):
+        return rng.integers(-100 if dtype.kind == "i" else 0, 101, count, dtype=np.int8)
     # float64 data needs all its bits, or a kernel that computes in float32 would pass.
     values = rng.random(count) if dtype == np.float64 else rng.random(count, np.float32)
     values *= 2

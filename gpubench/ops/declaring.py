@@ -104,6 +104,9 @@ class Calling:
             n for n in arrays if n in parameters and n not in {*required, *self._in_order}
         ]
 
+    def takes(self, arrays: Iterable[str]) -> bool:
+        return set(arrays) <= {*self._in_order, *self._by_name}
+
     def bound(self, views: Mapping[str, Any]) -> Callable[[], Any]:
         named = {name: views[name] for name in self._by_name} | self._params
         return partial(self._function, *(views[name] for name in self._in_order), **named)

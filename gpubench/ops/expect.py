@@ -70,9 +70,13 @@ def typical(array: Array) -> float:
 
 def whole(*, problem: Problem, inputs: Arrays) -> Expectation:
     """Run the reference once, on everything."""
-    returned = problem.op.reference(*map(widened, inputs.values()), **problem.scalars)
+    wide = {name: widened(array) for name, array in inputs.items()}
+    returned = problem.op.reference(*wide.values(), **problem.scalars)
     if returned is None:
-        return Expectation([], (Flag.UNCHECKED,))
+        updated = {item.name: wide[item.name] for item in problem.updated}
+        if all(np.array_equal(array, inputs[name]) for name, array in updated.items()):
+            return Expectation([], (Flag.UNCHECKED,))
+        returned = updated  # the reference works in place too
     return of_values(problem, inputs, returned)
 
 
@@ -96,13 +100,13 @@ def pointwise(*item: int) -> Callable[..., Expectation]:
 
     def expect(*, problem: Problem, inputs: Arrays) -> Expectation:
         (output,) = problem.outputs
-        tolerance = tolerance_of(problem, inputs, output, None)
 
         def want(part: slice) -> Array:
             arrays = [array.reshape(-1)[part].reshape(-1, *item) for array in inputs.values()]
             return np.asarray(problem.op.reference(*map(widened, arrays), **problem.scalars))
 
         parts = chunks(output.size, CHUNK // width * width)
+        tolerance = tolerance_of(problem, inputs, output, want(parts[0]))
         return Expectation([_piece(output, part, partial(want, part), tolerance) for part in parts])
 
     return expect
@@ -143,9 +147,7 @@ def fitted(problem: Problem, output: Operand, array: Array, whose: str) -> Array
     return array.reshape(output.shape)
 
 
-def tolerance_of(
-    problem: Problem, inputs: Arrays, output: Operand, want: Array | None
-) -> Tolerance:
+def tolerance_of(problem: Problem, inputs: Arrays, output: Operand, want: Array) -> Tolerance:
     if not is_float(output.dtype):
         return EXACT
     given = problem.ask(problem.op.tolerance, inputs=inputs)
@@ -158,12 +160,14 @@ def tolerance_of(
                 f"{problem.op.name}: a tolerance of {relative:g} would pass almost anything. "
                 "It is relative, from 0 to under 0.5: try tolerance=1e-4."
             )
-        given = Tolerance(relative, 0.0 if want is None else typical(want))
+        given = Tolerance(relative, typical(want))
     if given.relative == 0:
         return EXACT
-    # Devices may flush subnormal inputs and results to zero.
+    # Devices may flush subnormal values to zero. That is allowed only while it is negligible
+    # beside the results, or tiny ones could all pass as zeros.
     smallest, _ = finite_range(output.dtype.name)
-    return Tolerance(given.relative, given.floor + 4 * smallest / given.relative)
+    flushed = max(smallest * epsilon(output.dtype.name), min(4 * smallest, typical(want) / 100))
+    return Tolerance(given.relative, given.floor + flushed / given.relative)
 
 
 def _usual_tolerance(problem: Problem, output: Operand) -> float:

@@ -1,19 +1,20 @@
 """From a kernel impl and a problem to its sources, grids and arguments."""
 
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from gpubench.backends.base import Limits, Source
-from gpubench.errors import InputError
-from gpubench.model import Scalar, Shape
+from gpubench.errors import InputError, Unsupported
+from gpubench.model import Shape
 from gpubench.ops.impls import KernelImpl, Launch, Scratch, groups_for
 from gpubench.ops.problem import Problem
+from gpubench.ops.sources import source_text
 
 Argument = str | Scratch | np.generic
 
@@ -57,7 +58,11 @@ def _step(problem: Problem, impl: KernelImpl, limits: Limits, launch: Launch) ->
     entry = launch.entry or impl.entry
     defines = {name: problem.settings[name] for name in impl.params} | dict(launch.defines)
     frozen = tuple(defines.items())
-    parts = tuple((file, _text(file, entry, problem.dtype, frozen)) for file in impl.files)
+    parts = tuple((file, source_text(file, entry, problem.dtype, frozen)) for file in impl.files)
+    _refuse_redefinition(parts, impl.params)
+    group = _dimensions(launch.group)
+    if limits.language != "wgsl" and math.prod(group) > limits.max_group:
+        raise Unsupported(f"Needs groups of {math.prod(group)}; the limit is {limits.max_group}.")
     args = _usual_args(problem, limits) if launch.args is None else tuple(launch.args)
     names = [operand.name for operand in problem.operands]
     for arg in args:
@@ -67,7 +72,7 @@ def _step(problem: Problem, impl: KernelImpl, limits: Limits, launch: Launch) ->
                 f"{', '.join(names)}, a gpubench.Scratch, or a typed scalar such as np.int32(5)."
             )
     source = Source(parts, entry, problem.dtype, defines)
-    return Step(source, _dimensions(launch.groups), _dimensions(launch.group), args)
+    return Step(source, _dimensions(launch.groups), group, args)
 
 
 def _usual_args(problem: Problem, limits: Limits) -> tuple[Argument, ...]:
@@ -88,18 +93,11 @@ def _dimensions(given: int | Shape) -> Shape:
     return tuple(map(int, sides))
 
 
-@cache
-def _text(file: Path, entry: str, dtype: str, defines: tuple[tuple[str, Scalar], ...]) -> str:
-    raw = file.read_bytes()
-    wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
-    if file.suffix != ".j2":
-        return text
-    # WGSL has no preprocessor and no way to ask for unrolling.
-    import jinja2
-
-    template = jinja2.Template(
-        text, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    rendered: str = template.render(dict(defines), dtype=dtype, entry=entry)
-    return rendered
+def _refuse_redefinition(parts: Sequence[tuple[Path, str]], params: Iterable[str]) -> None:
+    """A file's own #define would win, and one kernel be timed under every value's name."""
+    for (file, text), name in itertools.product(parts, params):
+        guarded = re.search(rf"#\s*(ifndef\s+|if\s*!\s*defined[\s(]+){name}\b", text)
+        if re.search(rf"^\s*#\s*define\s+{name}\b", text, re.MULTILINE) and not guarded:
+            raise InputError(
+                f"{file} defines {name}, a param. Remove that, or put it in #ifndef {name}."
+            )

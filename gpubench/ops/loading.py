@@ -14,6 +14,7 @@ from gpubench.model import Case, OpInfo
 from gpubench.ops.builtin import OPS
 from gpubench.ops.impls import KernelImpl
 from gpubench.ops.op import Op
+from gpubench.ops.sources import with_its_headers
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _INSTALLED = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
@@ -39,7 +40,7 @@ def load_op(source: str) -> Op:
 def describe_op(source: str) -> OpInfo:
     op = load_op(source)
     kernels = [impl for impl in op.impls.values() if isinstance(impl, KernelImpl)]
-    files = {file for impl in kernels for file in impl.files} | _users_modules()
+    files = _users_modules().union(*(with_its_headers(file) for k in kernels for file in k.files))
     return replace(op.describe(), source=source, files=tuple(sorted(map(str, files))))
 
 

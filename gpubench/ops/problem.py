@@ -14,7 +14,7 @@ from gpubench.errors import InputError
 from gpubench.model import DATA, SEED, Scalar, Shape
 from gpubench.ops.data import DISTRIBUTIONS, DataCache, Distribution, Stream
 from gpubench.ops.declaring import ask
-from gpubench.ops.dtypes import DType, storage
+from gpubench.ops.dtypes import DType, is_float, storage
 from gpubench.ops.op import Op
 
 Arrays = dict[str, Array]
@@ -159,5 +159,8 @@ class Problem:
             raise InputError(f"{name}: shapes= gives no shape for the input {missing[0]!r}.")
         if strangers := [item for item in types if item not in shapes]:
             raise InputError(f"{name}: types= names {strangers[0]!r}, which is not an array.")
+        for dtype in map(storage, types.values()):
+            if not is_float(dtype) and dtype.kind not in "biu":
+                raise InputError(f"{name}: types= takes floats, integers and bool, not {dtype}.")
         if not inout and not outputs:
             raise InputError(f"{name} has no output. Add 'out' to shapes=, or use inout=.")

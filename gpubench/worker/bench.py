@@ -20,7 +20,6 @@ from gpubench.backends.base import (
 )
 from gpubench.errors import InputError
 from gpubench.ops.declaring import Calling
-from gpubench.ops.dtypes import is_float
 from gpubench.ops.expect import by_output, fitted
 from gpubench.ops.impls import FunctionImpl, KernelImpl, Scratch
 from gpubench.ops.launches import Argument, scratch_of, steps_of
@@ -54,8 +53,8 @@ class Bench:
     def __init__(self, ring: Ring) -> None:
         self.ring, self.problem, self.backend = ring, ring.problem, ring.porter.backend
         self.sets = ring.size.sets
-        self.most_repeats = 1 if ring.size.evict_bytes else self.backend.limits.batch_calls
-        self.replayed = False
+        self.repeatable = not (ring.size.evict_bytes or self.problem.updated)
+        self.first_batch: Batch | None = None
         self._calls: dict[int, Sequence[Call]] = {}
 
     def _bind(self, index: int) -> Sequence[Call]:
@@ -75,9 +74,9 @@ class Bench:
         self.backend.run([*self.calls(0)] * repeats)
         self.backend.wait()
 
-    def reset(self) -> None:
+    def reset(self, *, zero_integers: bool = False) -> None:
         self.ring.restore()
-        self.ring.poison()
+        self.ring.poison(zero_integers=zero_integers)
         self.backend.wait()
 
     def before_batch(self) -> None:
@@ -87,7 +86,7 @@ class Bench:
             self.backend.wait()
 
     def before_sampling(self, batch: Batch) -> None:
-        self.replayed = batch.replayed
+        self.first_batch = batch
         self.backend.wait()  # work left on another stream would overwrite the poison
         self.reset()
 
@@ -104,18 +103,6 @@ class Bench:
             if not operand.written and not self.ring.porter.holds(span, inputs[operand.name]):
                 return operand, self.ring.porter.download(span, operand)
         return None
-
-    def keep_finite(self, most: int) -> None:
-        """Bound a batch's repeats so that an update in place never overflows."""
-        updated = [item for item in self.problem.updated if is_float(item.dtype)]
-        if updated:
-            self.most_repeats = min(self.most_repeats, most)
-        while updated and self.most_repeats > 1:
-            self.reset()
-            self.run_once(self.most_repeats)
-            if all(np.isfinite(self._read(operand)).all() for operand in updated):
-                return
-            self.most_repeats = max(1, self.most_repeats // 4)
 
     def _read(self, output: Operand) -> Array:
         return self.ring.porter.download(self.ring.span(output, 0), output)
@@ -177,21 +164,32 @@ class FunctionBench(Bench):
     def returns_results(self) -> bool:
         return bool(self._results())
 
-    def reset(self) -> None:
+    def reset(self, *, zero_integers: bool = False) -> None:
         """Poison a returned array too: that exposes a cached result, or a view of an input."""
         for array in self._results().values():
             _poison(array)
-        super().reset()
+        super().reset(zero_integers=zero_integers)
 
     def _results(self) -> dict[str, Any]:
+        """What the callable returned for the outputs. One updated in place is read in place."""
         returned = self._returned.get(0)
-        first = returned[0] if isinstance(returned, tuple | list) and returned else returned
-        is_result = isinstance(first, Mapping | int | float) or hasattr(first, "dtype")
-        return by_output(self.problem, returned, "callable") if is_result else {}
+        several = returned if isinstance(returned, tuple | list) else (returned,)
+        fresh = [output.name for output in self.problem.outputs if not output.read]
+        is_result = any(
+            isinstance(item, Mapping | int | float) or hasattr(item, "dtype") for item in several
+        )
+        if not (is_result and fresh):
+            return {}
+        if len(several) == len(fresh) and not isinstance(returned, Mapping):
+            return dict(zip(fresh, several, strict=True))
+        if self._calling.takes(fresh) and not isinstance(returned, Mapping):
+            return {}  # it filled them, and its last call happened to return something
+        results = by_output(self.problem, returned, "callable")
+        return {name: results[name] for name in fresh}
 
     def _read(self, output: Operand) -> Array:
         results = self._results()
-        if not results:
+        if output.name not in results:
             return super()._read(output)
         result = results[output.name]
         plain = type(result) in (int, float)
@@ -204,12 +202,15 @@ class FunctionBench(Bench):
         return fitted(self.problem, output, array, "callable")
 
     def _holds(self, output: Operand, array: Array) -> bool:
-        if self.returns_results:
+        if output.name in self._results():
             return same_bytes(self._read(output), array)
         return super()._holds(output, array)
 
 
 def _poison(array: Any) -> None:
-    # NumPy's scalars and read-only views cannot be written, nor can an expanded tensor.
+    # NumPy's scalars cannot be written, nor can an expanded tensor.
     with suppress(TypeError, ValueError, RuntimeError):
+        if isinstance(array, np.ndarray):
+            array = array.view()
+            array.flags.writeable = True
         array[...] = math.nan if "float" in str(getattr(array, "dtype", "")) else 127

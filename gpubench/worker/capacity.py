@@ -28,12 +28,13 @@ def room_left(
         host += device
     shortfall = max(host / host_free, device / max(device_free or device, 1))
     if shortfall > 1:
+        fitting = min(largest / shortfall, limits.max_binding_bytes or limits.max_buffer_bytes)
         on_device = f"{format_bytes(device)} on the device"
         on_device += f" ({format_bytes(device_free)} free)" if device_free else ""
         raise Unsupported(
             f"Needs {on_device} and {format_bytes(host)} on the host "
             f"({format_bytes(host_free)} free). "
-            f"Try a size up to {format_bytes(largest / shortfall)}."
+            f"Try a size up to {format_bytes(fitting)}."
         )
     _require_within(largest, limits.max_buffer_bytes, "largest buffer")
     if isinstance(impl, KernelImpl):

@@ -71,6 +71,8 @@ class Checker:
         if error <= tolerance.relative:
             return Verdict(error, tolerance.relative)
         fault = f"{piece.place(worst)} is {_shown(got[worst])}, expected {_shown(want[worst])}"
+        if error < 100 * tolerance.relative and not self._problem.op.traits.builtin:
+            fault += f" (error {error:.2g}; if that is only rounding, raise tolerance=)"
         return Verdict(error, tolerance.relative, fault)
 
     def _rounded(self, want: Array, got: Array) -> Array:

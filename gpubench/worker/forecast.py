@@ -12,6 +12,7 @@ from gpubench.worker.timing import timed
 _TIMED_LAUNCHES = FEWEST_SAMPLES + 4
 # Operations a second that any CPU or GPU manages, counting a byte as ten.
 _SLOWEST_CPU, _SLOWEST_GPU = 1e9, 5e10
+_WATCHDOG_S = 1.5
 _TELLING_S = 0.03  # a launch this long shows the device's real rate
 
 
@@ -22,6 +23,8 @@ def require_time(
     if not problem.op.traits.builtin or isinstance(impl, RoutineImpl):
         return
     allowed_s = timeout_s / (_TIMED_LAUNCHES if timing else 1)
+    watched = station.may_drive_display and allowed_s > _WATCHDOG_S
+    allowed_s = _WATCHDOG_S if watched else allowed_s
     work = _work(problem)
     launch_s = work / (_SLOWEST_CPU if station.backend.limits.is_cpu else _SLOWEST_GPU)
     shapes = _smaller_shapes(problem)
@@ -36,6 +39,11 @@ def require_time(
         launch_s = pilot_s * work / _work(pilot)
         if pilot_s >= _TELLING_S:
             break
+    if shapes and launch_s > allowed_s and watched:
+        raise Unsupported(
+            f"One launch would take over {_WATCHDOG_S:g} s, and a GPU that drives a display may "
+            "be reset for that. Try a smaller size."
+        )
     if shapes and launch_s > allowed_s:
         raise Unsupported(
             f"Too slow here to finish within the timeout of {timeout_s:g} s, to judge by smaller "

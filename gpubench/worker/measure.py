@@ -1,11 +1,12 @@
 """Times one callable in the caller's own process."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from gpubench.backends import list_devices
 from gpubench.backends.base import Batch, Call, host_batch
@@ -50,7 +51,7 @@ def measure(
 
 class _Repeated:
     sets = 1
-    most_repeats = sys.maxsize
+    repeatable = True
 
     def __init__(self, fn: Callable[[], object]) -> None:
         self._fn = fn
@@ -67,20 +68,20 @@ class _Repeated:
 
 @contextmanager
 def _current_station(backend: str) -> Iterator[Station]:
-    """Our stream is current inside, and the caller's own again afterwards."""
-    if backend == "cpu":
-        yield _station(backend, 0)
-        return
-    list_devices(backend)  # explains a missing CuPy or driver
-    cupy: Any = sys.modules["cupy"]
-    torch: Any = sys.modules.get("torch")
+    """PyTorch works on our stream inside, and on the caller's own again afterwards."""
     with ExitStack() as stack:
-        stack.callback(cupy.cuda.get_current_stream().use)
-        cupy.cuda.runtime.deviceSynchronize()
+        if gc.isenabled():  # a collection would land in some sample
+            gc.disable()
+            stack.callback(gc.enable)
+        if backend == "cpu":
+            yield _station(backend, 0)
+            return
+        list_devices(backend)  # explains a missing CuPy or driver
+        cupy, torch = sys.modules["cupy"], sys.modules.get("torch")
         station = _station(backend, cupy.cuda.Device().id)
-        stream = station.backend.stream  # type: ignore[attr-defined]
-        stream.use()
+        station.backend.wait()
         if torch is not None and torch.cuda.is_initialized():
+            stream = cast(Any, station.backend).stream
             stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)))
         yield station
 

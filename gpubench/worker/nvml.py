@@ -41,6 +41,10 @@ def card_of(device: Device) -> Any:
     return found[0] if len(found) == 1 else None
 
 
+def drives_display(card: Any) -> bool:
+    return bool(query(pynvml.nvmlDeviceGetDisplayActive, card))
+
+
 def identify(devices: list[Device]) -> list[Device]:
     """Add what a backend's API left out, so that one card is known as one through all of them."""
     return [_identified(device, card_of(device)) for device in devices]

@@ -6,51 +6,48 @@ raise it again. A fixed chain of arithmetic shows the clock on any GPU, with no 
 
 import time
 from collections.abc import Callable
+from statistics import median
 
-_PLATEAU_S = 0.1
-_MOST_SPINNING_S = 2.0
-_SAME = 1.02
-_LAGGING = 1.10
+_SAME = 1.05
+_LAGGING = 1.15
+# How long to spin with no gain: on a device that has just been opened, and on one that was faster.
+_WARM_UP_PATIENCE_S, _CATCH_UP_PATIENCE_S = 0.1, 1.0
+_MOST_SPINNING_S = 3.0
 
 
 class Pacer:
-    """`glance` gives the seconds of one launch of that chain, and `spin` of a long batch."""
+    """`glance` gives the seconds of one launch of that chain; `spin` runs a long batch of it."""
 
     def __init__(
         self,
         glance: Callable[[], float],
-        spin: Callable[[], float],
+        spin: Callable[[], object],
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
         self._glance, self._spin, self._now = glance, spin, now
-        self._best = self._goal = self._warm_up()
+        self._best = self._goal = self._spin_up(0.0, _WARM_UP_PATIENCE_S)
 
     def catch_up(self) -> None:
-        if self._pace() <= _SAME * self._goal:
-            return
-        start = self._now()
-        while self._now() - start < _MOST_SPINNING_S:
-            self._spin()
-            if (pace := self._pace()) <= _SAME * self._goal:
-                return
-        self._goal = pace  # a hot device gets no faster for being kept busy
+        pace = self._pace()
+        if pace > _SAME * self._goal:
+            pace = self._spin_up(_SAME * self._goal, _CATCH_UP_PATIENCE_S)
+        # The goal follows a real change either way: a hot device gets no faster for spinning.
+        if not self._goal / _SAME <= pace <= self._goal * _SAME:
+            self._best, self._goal = min(self._best, pace), pace
 
     def lagging(self) -> bool:
         return self._pace() > _LAGGING * self._best
 
     def _pace(self) -> float:
-        pace = self._glance()
-        if pace > _SAME * self._goal:  # another process may have cut in
-            pace = min(pace, self._glance())
-        if pace < self._goal / _SAME:
-            self._best, self._goal = min(self._best, pace), pace
-        return pace
+        return median(self._glance() for _ in range(3))
 
-    def _warm_up(self) -> float:
-        """Spin until the time stops falling."""
-        start = improved = self._now()
-        best = self._spin()
-        while self._now() - improved < _PLATEAU_S and self._now() - start < _MOST_SPINNING_S:
-            if (pace := self._spin()) < best / _SAME:
-                best, improved = pace, self._now()
-        return min(self._glance(), self._glance())
+    def _spin_up(self, enough: float, patience_s: float) -> float:
+        start = gained = self._now()
+        mark = float("inf")
+        while True:
+            self._spin()
+            pace, now = self._pace(), self._now()
+            if pace < mark / _SAME:
+                mark, gained = pace, now
+            if pace <= enough or now - gained > patience_s or now - start > _MOST_SPINNING_S:
+                return pace

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gpubench.backends.base import POISON, Array, Backend, Span
+from gpubench.errors import Unsupported
 from gpubench.ops.chunks import chunks, in_parallel
 from gpubench.ops.problem import Operand
+from gpubench.units import format_bytes
 
 TILE_BYTES = 16 << 20  # of a copy on the device that fills a longer span
 _WINDOW_BYTES = 64 << 20  # of the host memory in which device memory is compared
@@ -24,7 +26,13 @@ class Porter:
         span = next((span for span in self._shelved if span.nbytes == nbytes), None)
         if span is None:
             self.free_shelved()
-            span = self.backend.alloc(nbytes)
+            try:
+                span = self.backend.alloc(nbytes)
+            except MemoryError as error:  # not every API tells beforehand how much is free
+                raise Unsupported(
+                    f"The device has no room for a buffer of {format_bytes(nbytes)}. "
+                    "Try a smaller size."
+                ) from error
         self._shelved = [other for other in self._shelved if other is not span]
         stack.callback(self._shelve, span)
         return span

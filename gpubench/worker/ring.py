@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpubench.backends.base import ALIGNMENT, POISON, Array, Limits, Span, padded
+from gpubench.ops.dtypes import is_float
 from gpubench.ops.problem import Arrays, Operand, Problem
 from gpubench.worker.porter import TILE_BYTES, Porter, bytes_of
 
 _GPU_RING_BYTES = 256 << 20  # four times a cache whose size the API may not tell
 _CPU_RING_BYTES = 512 << 20  # at most, since it is host memory
+# Not the poison, which a kernel that also reads past its inputs would write back.
+_GUARD = np.full(ALIGNMENT, 0xA5, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ def size_ring(problem: Problem, limits: Limits, room_bytes: int) -> RingSize:
     one_set = sum(strides)
     cache = limits.cache_bytes or _GPU_RING_BYTES // 4
     if problem.settings["cache"] == "warm":
-        return RingSize(resident=one_set < 2 * cache)
+        # No launch may start from another's result, so an update in place needs sets of its own.
+        sets = max(1, min(cache // 2 // one_set, limits.batch_calls)) if problem.updated else 1
+        return RingSize(sets, resident=one_set < 2 * cache)
     cover = min(4 * cache, _CPU_RING_BYTES) if limits.is_cpu else max(4 * cache, _GPU_RING_BYTES)
     wanted = -(-cover // one_set)
     fitting = max(1, min(limits.max_buffer_bytes // max(strides), room_bytes // one_set))
@@ -53,10 +58,10 @@ class Ring:
     ) -> None:
         self.porter, self.problem, self.size = porter, problem, size
         self._backend, self._stack = porter.backend, stack
-        self._slabs = {
-            operand.name: self.alloc(self._stride(operand) * size.sets)
-            for operand in problem.operands
-        }
+        self._slabs: dict[str, Span] = {}
+        self._guards: dict[str, Span] = {}
+        for operand in problem.operands:
+            self._add_slab(operand)
         self._originals: dict[str, Span] = {}
         self._evictor = self.alloc(size.evict_bytes) if size.evict_bytes else None
         self.load(inputs)
@@ -77,14 +82,37 @@ class Ring:
         for operand in self.problem.updated:
             self.porter.repeat(self._slabs[operand.name], self._originals[operand.name])
 
-    def poison(self) -> None:
+    def poison(self, *, zero_integers: bool = False) -> None:
+        """All bits set is a valid integer, so those are checked from zeros too."""
         for operand in self.problem.outputs:
-            if not operand.read:
-                self.porter.poison(self._slabs[operand.name])
+            if operand.read:
+                continue
+            zeroed = zero_integers and not is_float(operand.dtype)
+            (self._backend.clear if zeroed else self.porter.poison)(self._slabs[operand.name])
+
+    def set_guards(self) -> None:
+        for guard in self._guards.values():
+            self.porter.upload(guard, _GUARD)
+
+    def overrun(self) -> str | None:
+        """An output whose first set was written past its end since the guards were set."""
+        broken = (
+            name for name, span in self._guards.items() if not self.porter.holds(span, _GUARD)
+        )
+        return next(broken, None)
 
     def evict(self) -> None:
         if self._evictor:
             self._backend.clear(self._evictor)
+
+    def _add_slab(self, operand: Operand) -> None:
+        limits, nbytes = self._backend.limits, self._stride(operand) * self.size.sets
+        # WebGPU keeps a kernel within its binding by itself.
+        guarded = limits.language != "wgsl" and nbytes + _GUARD.size <= limits.max_buffer_bytes
+        slab = self.alloc(nbytes + _GUARD.size * guarded).part(0, nbytes)
+        self._slabs[operand.name] = slab
+        if guarded and operand.written:
+            self._guards[operand.name] = slab.part(operand.nbytes, _GUARD.size)
 
     def _stride(self, operand: Operand) -> int:
         return padded(operand.nbytes, self._backend.limits.alignment)

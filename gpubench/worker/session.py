@@ -68,8 +68,7 @@ class Session:
     def _run(self, job: Job, op: Op) -> Done:
         case, station = job.case, self.station
         impl = self._impl(op, case)
-        first_values = {name: values[0] for name, values in impl.params.items()}
-        problem = Problem(op, case.shape, case.dtype, first_values | dict(case.params))
+        problem = Problem(op, case.shape, case.dtype, dict(case.params))
         room = self._room(problem, impl)
         require_time(station, problem, impl, job.timeout_s, timing=self._timed)
         trial = Trial(

@@ -18,7 +18,7 @@ from gpubench.ops.impls import FunctionImpl, Impl, KernelImpl
 from gpubench.ops.peak import peak_flops
 from gpubench.ops.problem import Problem
 from gpubench.worker.bench import Bench, Compiler, FunctionBench, KernelBench
-from gpubench.worker.nvml import card_of
+from gpubench.worker.nvml import card_of, drives_display
 from gpubench.worker.pace import Pacer
 from gpubench.worker.porter import Porter
 from gpubench.worker.rates import Peaks, peaks_of
@@ -41,6 +41,9 @@ class Station:
         self.porter = Porter(self.backend)
         self.clock = Clock()
         self._pacer: Pacer | None = None
+        self._chain_memory = ExitStack()
+        # A display's watchdog resets the GPU after about two seconds of one launch.
+        self.may_drive_display = device.kind != "cpu" and (card is None or drives_display(card))
         self._compiler = Compiler(cast(KernelBackend, self.backend))
 
     def free_bytes(self) -> int | None:
@@ -116,20 +119,19 @@ class Station:
             self.clock = Clock(Flag.CLOCK_MISMATCH)
         if not self.backend.limits.is_cpu:
             glance, spin = batch(once_s), batch(_CLOCK_CHECKS_S[0])
-            self._pacer = Pacer(partial(self._seconds, glance), partial(self._seconds, spin))
+            self._pacer = Pacer(partial(self._seconds, glance), spin.run)
 
     def _chain(self) -> tuple[Sequence[Call], float]:
         """A launch of arithmetic that takes a millisecond or more, and its seconds."""
         impl = peak_flops.impls[self.backend.device.backend, "kernel"]
         count = 1 << 10
         while True:
-            with ExitStack() as stack:
-                problem = Problem(peak_flops, (count,), "float32", {})
-                bench = stack.enter_context(self.rehearsal(problem, impl))
-                once_s = min(timed(bench.run_once) for _ in range(2))
-                if once_s > 2e-3 or count >= 1 << 22:
-                    self._kept = stack.pop_all()
-                    return bench.calls(0), once_s
+            problem = Problem(peak_flops, (count,), "float32", {})
+            bench = self._chain_memory.enter_context(self.rehearsal(problem, impl))
+            once_s = min(timed(bench.run_once) for _ in range(2))
+            if once_s > 2e-3 or count >= 1 << 22:
+                return bench.calls(0), once_s
+            self._chain_memory.close()
             count *= 8
 
     def _seconds(self, batch: Batch) -> float:

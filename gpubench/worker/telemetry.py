@@ -1,7 +1,6 @@
 """A card's state, read just after a case is timed and never during it."""
 
 import os
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -69,7 +68,7 @@ class Telemetry:
 
     def _any_busy(self, pids: set[int], since: float) -> bool:
         """A notebook that only holds memory is not computing. Where NVML cannot tell, it counts."""
-        microseconds = int((min(since, time.time()) - _UTILIZATION_LAG_S) * 1e6)
+        microseconds = int((since - _UTILIZATION_LAG_S) * 1e6)
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self._card, microseconds)
         except pynvml.NVMLError as error:

@@ -21,7 +21,7 @@ class Workload(Protocol):
     """One operation on each of several sets of buffers."""
 
     sets: int
-    most_repeats: int  # how often a batch may come back to one set
+    repeatable: bool  # a batch may come back to a set
 
     def calls(self, index: int) -> Sequence[Call]: ...
 
@@ -95,27 +95,27 @@ class _Timing:
 
     def result(self) -> Result:
         start = time.perf_counter()
-        wall_s = self._wall_s(most=3)
+        wall_s = self._wall_s()
         batches = self._batches(self._operations_a_batch(wall_s))
         self.replayed = batches[0][0].replayed
         self._workload.before_sampling(batches[0][0])
         turns = itertools.cycle(batches)
         samples = sample(lambda: self._take(*next(turns)), self._budget_s)
         elapsed_s = time.perf_counter() - start
-        if wall_s < self._budget_s / 4:  # a slower call was warm enough the first time
-            wall_s = self._wall_s(most=_WALL_CALLS)
+        if not self._by_device and batches[0][1] == 1:  # then each sample is a call and its wait
+            wall_s = samples.median
         flags = {flag for batch, _ in batches for flag in batch.flags}
         if samples.median < 2 * self._clock.launch_s:
             flags.add(Flag.LAUNCH_BOUND)
         clock = "device" if self._by_device else "host"
         return sampled_result(replace(samples, elapsed_s=elapsed_s), clock, wall_s, *sorted(flags))
 
-    def _wall_s(self, most: int) -> float:
+    def _wall_s(self) -> float:
         """One call and its wait."""
         seconds: list[float] = []
         start = time.perf_counter()
         while not seconds or (
-            len(seconds) < most and time.perf_counter() - start < self._budget_s / 10
+            len(seconds) < _WALL_CALLS and time.perf_counter() - start < self._budget_s / 10
         ):
             once = host_batch(self._backend, self._workload.calls(next(self._sets)))
             self._workload.before_batch()
@@ -125,7 +125,7 @@ class _Timing:
     def _operations_a_batch(self, wall_s: float) -> int:
         workload = self._workload
         most = max(1, self._backend.limits.batch_calls // len(workload.calls(0)))
-        most = min(most, workload.sets * workload.most_repeats)
+        most = most if workload.repeatable else min(most, workload.sets)
         count = min(math.ceil(_BATCH_S / wall_s), most)
         if 1 < count < most:  # a call's wait is no part of a batch, so more may fit
             trial = self._batch([next(self._sets) for _ in range(count)])

@@ -40,14 +40,21 @@ class Trial:
         bench.calls(0)
         compile_s = time.perf_counter() - start
         bench.reset()
+        bench.ring.set_guards()
         first_call_s = compile_s + timed(bench.run_once)
         self._check(bench)
         self._check_inputs(bench)
+        if name := bench.ring.overrun():
+            raise Wrong(Verdict(math.inf, 0.0, f"{name} was written past its end; test i < n"))
         if bench.returns_results:
             bench.reset()
             self._check_inputs(bench, "the result is only a view: when it was poisoned, ")
         self._probe(bench, data)
         result = Result(Status.OK) if self.budget_s is None else self._time(bench, self.budget_s)
+        bench.reset(zero_integers=True)
+        bench.run_once()
+        self._check(bench, "on a second call, " if self.budget_s is None else "after timing, ")
+        self._check_inputs(bench)
         kernels = bench.kernels
         return replace(
             result,
@@ -80,29 +87,24 @@ class Trial:
     def _time(self, bench: Bench, budget_s: float) -> Result:
         for index in range(bench.sets):
             bench.calls(index)
-        updates = bool(self.problem.updated)
-        if updates:
-            bench.keep_finite(math.ceil(0.01 / timed(bench.run_once)))
         result = self.station.time(bench, budget_s)
-        # What the timed launches left. An update in place has run an unknown number of times.
-        fault = None if updates else self._fault(bench, "after timing, ")
-        if fault and bench.replayed:  # the recording may have missed work on another stream
+        try:
+            self._check_timed(bench)
+        except Wrong:
+            if not (bench.first_batch and bench.first_batch.replayed):
+                raise
+            # The recording may have missed work on another stream.
             result = self.station.time(bench, budget_s, Flag.OTHER_STREAM)
-            fault = self._fault(bench, "after timing, ")
-        if fault:
-            raise fault
-        bench.reset()
-        bench.run_once()
-        self._check(bench, "after timing, ")
-        self._check_inputs(bench)
+            self._check_timed(bench)
         return result
 
-    def _fault(self, bench: Bench, when: str) -> Wrong | None:
-        try:
-            self._check(bench, when)
-        except Wrong as wrong:
-            return wrong
-        return None
+    def _check_timed(self, bench: Bench) -> None:
+        """What the timed launches left in the first set."""
+        if self.problem.updated and bench.first_batch:  # a later batch has restored that set
+            bench.before_batch()
+            bench.first_batch.run()
+            bench.backend.wait()
+        self._check(bench, "after timing, ")
 
     def _check(self, bench: Bench, when: str = "") -> None:
         if self.checker.passed and bench.holds(self.checker.passed[0]):

@@ -26,7 +26,9 @@ H100 = Limits(
 
 def run_plans(*words, before=()):
     command = [*before, sys.executable, "-m", "tests.ops.gpu_plans", *words]
-    run = subprocess.run(command, env=environment(PYOPENCL_NO_CACHE="1"), capture_output=True, text=True, timeout=280)
+    run = subprocess.run(
+        command, env=environment(PYOPENCL_NO_CACHE="1"), capture_output=True, text=True, timeout=280
+    )
     assert run.returncode == 0, run.stderr
     assert "right" in run.stdout
     assert "WRONG" not in run.stdout, run.stdout

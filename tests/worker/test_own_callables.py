@@ -72,7 +72,40 @@ def test_an_update_in_place_is_restored_and_never_overflows(on_cpu):
 
     result = on_cpu(grow, (100,), cache="warm")
     assert (result.status, result.bytes) == (Status.OK, 1200)
-    assert all(seen[-result.samples :])
+    assert all(seen)
+
+
+def test_an_update_in_place_may_have_a_reference_that_works_in_place(on_cpu):
+    @gpubench.op(inout="y")
+    def axpy(x, y):
+        y += 2 * x
+
+    axpy.on("cpu")(axpy.reference)
+    axpy.on("cpu", name="idle")(lambda x, y: None)
+    axpy.on("cpu", name="copying")(lambda x, y: y + 2 * x)
+    assert on_cpu(axpy, (100,)).max_error < 1e-6
+    assert on_cpu(axpy, (100,), impl="idle").status is Status.WRONG
+    assert on_cpu(axpy, (100,), impl="copying").status is Status.WRONG
+
+
+def test_an_unwritten_integer_is_wrong_even_where_the_poison_is_the_answer(on_cpu):
+    op = gpubench.op(lambda x: np.where(x > 0, x, -1))
+    op.on("cpu", dtypes=["int32"])(lambda x, out: np.copyto(out, x, where=x > 0))
+    assert on_cpu(op, (1000,), "int32").reason.endswith("is 0, expected -1")
+
+
+def test_tiny_float16_results_cannot_pass_as_zeros(on_cpu):
+    op = gpubench.op(lambda x: x * 2**-16)
+    op.on("cpu")(lambda x: x * np.float16(2**-16))
+    op.on("cpu", name="zeros")(lambda x: x * 0)
+    assert on_cpu(op, (1000,), "float16").status is Status.OK
+    assert on_cpu(op, (1000,), "float16", impl="zeros").status is Status.WRONG
+
+
+def test_a_callable_that_fills_its_outputs_may_return_one_of_them(on_cpu):
+    op = gpubench.op(shapes=lambda n: {"x": n, "up": n, "down": n})(lambda x: (x, -x))
+    op.on("cpu")(lambda x, up, down: np.copyto(up, x) or np.negative(x, out=down))
+    assert on_cpu(op, (10,)).status is Status.OK
 
 
 def test_an_op_may_bring_its_own_data(on_cpu):
@@ -114,7 +147,9 @@ def test_a_cached_result_or_a_view_is_not_timed_as_work(on_cpu):
     assert on_cpu(cached, (1000,)).status is Status.WRONG
     view = gpubench.op(lambda x: x.T)
     view.on("cpu")(lambda x: x.T)
+    view.on("cpu", name="read-only")(lambda x: np.broadcast_to(x.T, x.shape))
     assert "view" in on_cpu(view, (30, 30)).reason
+    assert "view" in on_cpu(view, (30, 30), impl="read-only").reason
 
 
 def test_an_impls_params_reach_it(on_cpu):
@@ -134,6 +169,7 @@ def test_an_impls_params_reach_it(on_cpu):
         (lambda x: 2 * x, {"shapes": lambda n: {"out": n}}, "no shape for the input 'x'"),
         (lambda x: 2 * x, {"shapes": lambda n: {"x": n}}, "has no output"),
         (lambda x: 2 * x, {"shapes": lambda n: {"x": n, "out": n / 2}}, "whole numbers"),
+        (lambda x: 2 * x, {"types": {"out": "complex64"}}, "not complex64"),
         (lambda x: 2 * x, {"inout": "z"}, "not an input"),
         (lambda x: 2 * x, {"tolerance": 5}, "would pass almost anything"),
         (lambda x: 2 * x, {"data": lambda n: {"x": [1.0]}}, "the shape (1,)"),

@@ -43,6 +43,34 @@ def test_a_dropped_tail_is_named(checker, saxpy):
     assert result.reason.startswith("out[1002] is nan, expected ")
 
 
+@pytest.mark.backends("cuda", "opencl")
+def test_a_write_past_the_end_is_wrong(checker, saxpy):
+    result = checker.run("saxpy", (1000,), file=saxpy("i < n", "i <= n"))
+    assert (result.status, "past its end" in result.reason) == (Status.WRONG, True)
+
+
+@pytest.mark.backends("cuda", "opencl")
+def test_a_header_beside_the_kernel_is_found_and_its_errors_are_its_own(checker, saxpy):
+    header = saxpy.kernel.with_name("sum.h")
+    header.write_text('#pragma once\n#include "sum.h"\n#define SUM(p, q) p + q\n')
+    saxpy.kernel.write_text(f'#include "sum.h"\n{saxpy.kernel.read_text()}')
+    file = saxpy("a * x[i] + y[i]", "SUM(a * x[i], y[i])")
+    assert checker.run("saxpy", (10,), file=file).status is Status.OK
+    checker.close()
+    header.write_text("\n\nnonsense here;\n")
+    reason = checker.run("saxpy", (10,), file=file).reason
+    assert f"{header}:3" in reason or f"{header}(3" in reason, reason
+
+
+@pytest.mark.backends("opencl")
+def test_a_param_that_the_file_defines_too_is_refused(checker, tmp_path):
+    folder = shutil.copytree(ROOT / "configs/tiles", tmp_path / "tiles")
+    assert checker.run("turn", (9, 9), file=folder / "tiles.py", TILE=9999).status is Status.SKIPPED
+    checker.close()
+    (folder / "turn.cl").write_text(f"#define TILE 16\n{(folder / 'turn.cl').read_text()}")
+    assert "#ifndef TILE" in checker.run("turn", (9, 9), file=folder / "tiles.py", TILE=8).reason
+
+
 def test_a_compile_error_points_into_the_users_file(checker, saxpy):
     file = saxpy("+ y[i]", "+ undeclared")
     lines = saxpy.kernel.read_text().splitlines()

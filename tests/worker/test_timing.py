@@ -90,7 +90,7 @@ def test_a_device_clock_is_checked_against_the_hosts(ratios, agrees):
 class FakeDevice:
     """A backend and its workload, whose clock reads `launch_s` for each launch."""
 
-    limits, most_repeats = GPU, 256
+    limits, repeatable = GPU, True
 
     def __init__(self, launch_s, sets=1):
         self.launch_s, self.sets, self.timed = launch_s, sets, []
@@ -203,7 +203,7 @@ def test_a_gpu_that_has_slowed_down_is_brought_back_before_a_case():
     gpu.speed = 0.3
     assert pacer.lagging()
     pacer.catch_up()
-    assert (gpu.speed > 0.98, pacer.lagging()) == (True, False)
+    assert (gpu.speed > 0.95, pacer.lagging()) == (True, False)
 
 
 def test_a_gpu_that_stays_slow_is_waited_for_once_and_flagged_every_time():
@@ -213,4 +213,13 @@ def test_a_gpu_that_stays_slow_is_waited_for_once_and_flagged_every_time():
     for _ in range(5):
         pacer.catch_up()
         assert pacer.lagging()
-    assert 2 < gpu.now < 2.5
+    assert 1 < gpu.now < 1.5
+
+
+def test_jitter_is_not_taken_for_a_lower_clock():
+    gpu, rng = Governor(1.0), random.Random(0)
+    pacer = Pacer(lambda: gpu.glance() * rng.gauss(1, 0.02), gpu.spin, lambda: gpu.now)
+    for _ in range(200):
+        pacer.catch_up()
+        assert not pacer.lagging()
+    assert gpu.now < 1

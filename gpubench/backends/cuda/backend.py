@@ -1,4 +1,4 @@
-"""CUDA's memory, compiler and launches. All work goes to one stream, which is made current."""
+"""CUDA's memory, compiler and launches. All work goes to one stream."""
 
 import sys
 from collections.abc import Sequence
@@ -36,7 +36,6 @@ class CudaBackend:
         cupy.cuda.Device(device.ordinal).use()
         # A blocking stream, so that work on the default stream falls between our events too.
         self.stream = cupy.cuda.Stream()
-        self.stream.use()
         self.versions = {
             "cupy": cupy.__version__,
             "cuda": version_text(runtime.runtimeGetVersion()),
@@ -121,8 +120,9 @@ class CudaBackend:
         return KernelCall(kernel.handle, groups, group, values)
 
     def run(self, calls: Sequence[Call]) -> None:
-        for call in calls:
-            call()
+        with self.stream:
+            for call in calls:
+                call()
 
     def wait(self) -> None:
         runtime.deviceSynchronize()

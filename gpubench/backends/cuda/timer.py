@@ -36,31 +36,30 @@ class Timer:
     def batch(self, backend: Backend, calls: Sequence[Call]) -> Batch:
         """The most exact way to time these calls that is still true to them."""
         first, enqueue = partial(backend.run, calls[:1]), partial(backend.run, calls)
-        foreign = not isinstance(calls[0], KernelCall)
-        if foreign and self._stalls(first):
-            return host_batch(backend, calls, Flag.SYNCHRONIZES)
-        if foreign and self._outlasts_the_stream(first):
-            return host_batch(backend, calls, Flag.OTHER_STREAM)
+        eager_s = None
+        if not isinstance(calls[0], KernelCall):
+            if (first_s := self._seconds(first)) is None:
+                return host_batch(backend, calls, Flag.SYNCHRONIZES)
+            if self._outlasts_the_stream(first):
+                return host_batch(backend, calls, Flag.OTHER_STREAM)
+            eager_s = self._seconds(enqueue) if len(calls) > 1 else first_s
+        # Captured last, so that the results which the calls return are the ones it writes.
         graph = self._capture(enqueue)
-        if graph and not (foreign and self._slower_as_a_graph(graph, enqueue, len(calls))):
+        # A graph hands copies to the copy engine, which is a fifth slower on an H100.
+        if graph and (eager_s is None or self._keeps_up(graph, eager_s)):
             return Batch(partial(self._held, graph), replayed=True)
-        if len(calls) > 1 and self._stalls(enqueue):  # more launches than the driver will queue
+        if eager_s is None and self._seconds(enqueue) is None:  # more than the driver will queue
             return host_batch(backend, calls, Flag.LAUNCH_BOUND)
         return Batch(partial(self._held, enqueue))
 
-    def _slower_as_a_graph(self, graph: Enqueue, enqueue: Enqueue, count: int) -> bool:
-        """A graph hands copies to the copy engine, which is a fifth slower on an H100."""
-
-        def seconds(work: Enqueue) -> float:
-            return min(self._held(work).device_s or 0.0 for _ in range(2))
-
-        replayed_s = seconds(graph)
-        return 5e-6 * count < replayed_s < 0.05 and seconds(enqueue) < 0.95 * replayed_s
+    def _keeps_up(self, graph: Enqueue, eager_s: float) -> bool:
+        return any((self._seconds(graph) or 0.0) <= 1.05 * eager_s for _ in range(2))
 
     def _held(self, enqueue: Enqueue) -> Reading:
         self._flags[:] = 0
         began = time.perf_counter()
-        self._hold((1,), (1,), (np.uint64(self._flags.ctypes.data), np.int64(_PATIENCE_CYCLES)))
+        with self._stream:
+            self._hold((1,), (1,), (np.uint64(self._flags.ctypes.data), np.int64(_PATIENCE_CYCLES)))
         try:
             self._start.record(self._stream)
             enqueue()
@@ -71,13 +70,14 @@ class Timer:
         host_s = time.perf_counter() - began
         return Reading(host_s, cupy.cuda.get_elapsed_time(self._start, self._stop) / 1000)
 
-    def _stalls(self, enqueue: Enqueue) -> bool:
+    def _seconds(self, enqueue: Enqueue) -> float | None:
+        """The time of a held batch; None if the host stalls against the hold."""
         # Twice, since a first allocation or a busy host can outlast the hold once.
         for _ in range(2):
-            self._held(enqueue)
+            reading = self._held(enqueue)
             if not self._flags[1]:
-                return False
-        return True
+                return reading.device_s
+        return None
 
     def _outlasts_the_stream(self, enqueue: Enqueue) -> bool:
         """Whether the device is still at work once our stream is done."""
@@ -94,8 +94,8 @@ class Timer:
     def _capture(self, enqueue: Enqueue) -> Enqueue | None:
         # What the calls allocate stays theirs for as long as the graph may write to it.
         pool = cupy.cuda.MemoryPool()
-        self._stream.begin_capture()
         try:
+            self._stream.begin_capture()
             with cupy.cuda.using_allocator(pool.malloc):
                 enqueue()
             graph = self._stream.end_capture()

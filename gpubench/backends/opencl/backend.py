@@ -123,10 +123,17 @@ class OpenClBackend:
                 f"arguments, and its launch has {len(args)}: inputs, outputs, n, then scalars."
             )
         values = [self._buffer(arg) if isinstance(arg, Span) else arg for arg in args]
+        try:
+            kernel.handle.set_args(*values)
+        except cl.LogicError as error:
+            raise CompileError(
+                f"The kernel {kernel.handle.function_name} does not take its launch's arguments "
+                f"({str(error).rstrip(': ')}). By default n is a ulong, and scalars float or int."
+            ) from error
         return partial(kernel.handle, self.queue, items, group, *values)
 
     def _buffer(self, span: Span) -> Any:
-        if padded(span.nbytes, self.limits.alignment) >= span.memory.size:
+        if span.offset == 0 and span.memory.size < span.nbytes + 2 * self.limits.alignment:
             return span.memory
         return span.memory.get_sub_region(span.offset, span.nbytes)
 

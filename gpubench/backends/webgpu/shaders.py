@@ -126,4 +126,6 @@ def _wgsl_text(source: Source) -> str:
     for name, value in source.defines.items():
         if not isinstance(value, str):
             lines.append(f"const {name} = {str(value).lower()};")
+        elif re.search(rf"\b{name}\b", _COMMENT.sub("", text)):
+            lines.append(f"alias {name} = {value};")
     return "\n".join(lines)

@@ -40,14 +40,17 @@ class Timer:
             "beginning_of_pass_write_index": 0,
             "end_of_pass_write_index": 1,
         }
-        encoder = encode_pass(self._device, calls, writes)
-        encoder.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
-        encoder.copy_buffer_to_buffer(self._resolved, 0, self._readable, 0, 16)
-        commands = encoder.finish()
+        commands = encode_pass(self._device, calls, writes).finish()
         start = time.perf_counter()
         self._device.queue.submit([commands])
-        self._readable.map_sync(wgpu.MapMode.READ)
+        self._device.queue.on_submitted_work_done_sync()
         host_s = time.perf_counter() - start
+        # Metal's timestamps are not ready until the pass has completed.
+        encoder = self._device.create_command_encoder()
+        encoder.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
+        encoder.copy_buffer_to_buffer(self._resolved, 0, self._readable, 0, 16)
+        self._device.queue.submit([encoder.finish()])
+        self._readable.map_sync(wgpu.MapMode.READ)
         first, last = np.frombuffer(self._readable.read_mapped(), np.uint64).tolist()
         self._readable.unmap()
         return Reading(host_s, (last - first) * self._tick_s)

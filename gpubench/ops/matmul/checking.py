@@ -59,21 +59,21 @@ class _Sampled:
         form = bool(scalars["trans_a"]), bool(scalars["trans_b"]), str(scalars["layout"])
         self.left, self.right = as_matrices(inputs["a"], inputs["b"], *form)
         self.c = inputs.get("c")
-        self.tolerance = tolerance_of(problem, inputs, problem.outputs[0], None)
         self.height, self.width = problem.outputs[0].shape
         self.rows = np.unique(np.linspace(0, self.height - 1, _SAMPLED_ROWS).astype(int))
+        self.want = self._some_rows()
+        self.tolerance = tolerance_of(problem, inputs, problem.outputs[0], self.want)
 
     def expectation(self) -> Expectation:
-        rows = self._some_rows()
         pieces = [
             Piece(
                 lambda outputs: outputs["c"][self.rows],
-                lambda: rows,
+                lambda: self.want,
                 self.tolerance,
                 lambda i: f"c[{self.rows[i // self.width]}, {i % self.width}]",
             )
         ]
-        floor = math.sqrt(self.width) * (self.tolerance.floor + 4 * typical(rows))
+        floor = math.sqrt(self.width) * (self.tolerance.floor + 4 * typical(self.want))
         sums = _row_sums(self.right)
         for part in chunks(self.height, max(1, CHUNK // max(self.width, len(sums)))):
             pieces.append(
