@@ -1,13 +1,20 @@
 """Plans from a config's text, with users' ops described in place of a worker."""
 
+import json
 from pathlib import Path
 
+import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
 from gpubench.errors import InputError
 from gpubench.model import CACHE, DATA, SEED, ImplInfo, OpInfo, Param, SizeKind
+from gpubench.plan.starter import SCHEMA
 from gpubench.plan.sweep import Selection, make_plan
+from tests.cli_runner import ROOT
 
+SHIPPED_SCHEMA = (ROOT / "gpubench" / "plan" / SCHEMA).read_text(encoding="utf-8")
+VALIDATOR = jsonschema.Draft202012Validator(json.loads(SHIPPED_SCHEMA))
 USER_IMPLS = (
     ImplInfo("cpu", "library", True),
     ImplInfo("opencl", "plain", True),
@@ -49,3 +56,8 @@ def refusal(config=None, **flags):
     with pytest.raises(InputError) as caught:
         plan(config, **flags)
     return str(caught.value)
+
+
+def schema_errors(text):
+    config = YAML(typ="safe", pure=True).load(text)
+    return [error.message for error in VALIDATOR.iter_errors(config)]

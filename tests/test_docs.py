@@ -9,18 +9,15 @@ import shutil
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-import jsonschema
 import pytest
 import typer
-from ruamel.yaml import YAML
 
 from gpubench.cli.app import app
 from gpubench.plan import presets
-from gpubench.plan.starter import SCHEMA
 from gpubench.runner import cluster, discovery, schedule
 from gpubench.runner.outputs import Output
 from tests.cli_runner import ROOT
-from tests.planning import describe, plan
+from tests.planning import describe, plan, schema_errors
 from tests.runner.rigs import command
 from tests.runner.simulated import CARDS, node, run_on
 
@@ -147,8 +144,7 @@ def test_a_config_plans_and_fits_the_schema(code, tmp_path, monkeypatch):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     assert plan(code).notes == []
-    schema = YAML(typ="safe").load(ROOT / "gpubench" / "plan" / SCHEMA)
-    jsonschema.validate(YAML(typ="safe").load(code), schema)
+    assert schema_errors(code) == []
 
 
 def test_the_python_page_runs_from_top_to_bottom(tmp_path, monkeypatch):

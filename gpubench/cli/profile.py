@@ -15,7 +15,7 @@ from gpubench.render.console import console, plain, print_warning
 
 if TYPE_CHECKING:
     from gpubench.profiler.launch import ProgramRun
-    from gpubench.runner.tasks import Row
+    from gpubench.profiler.rows import Row
 
 
 def profile(
@@ -40,6 +40,7 @@ def profile(
     """
     from gpubench.profiler.launch import run_program
     from gpubench.profiler.rows import profile_rows
+    from gpubench.runner.cards import distinct_ids
     from gpubench.runner.outputs import dated_path
     from gpubench.store.writer import ProfileWriter
 
@@ -50,7 +51,8 @@ def profile(
         _check_writable(trace)
     with ProfileWriter(path, force=force) as writer:
         run = run_program(script, args or [])
-        rows = [provenance | row for row in profile_rows(run)]
+        ids = distinct_ids(series.device for series in run.recording.series)
+        rows = [provenance | row for row in profile_rows(run, ids)]
         for row in rows:
             writer.append(row)
     if trace:

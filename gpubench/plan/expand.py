@@ -18,7 +18,7 @@ from gpubench.model import (
 from gpubench.plan.cases import PlannedCase, collapsed
 from gpubench.plan.config import Sweep
 from gpubench.plan.document import refusal
-from gpubench.plan.names import API_BACKENDS, AUTO, fold
+from gpubench.plan.names import API_BACKENDS, AUTO, BEST, fold
 from gpubench.plan.params import ParamAxis, param_axes
 from gpubench.plan.shapes import operand_bytes, shape_for
 from gpubench.plan.sizes import Sizes, sizes_of
@@ -110,7 +110,7 @@ def _targets(part: OpSweep) -> Iterator[_Target]:
 
 def _cases(part: OpSweep, targets: list[_Target]) -> Iterator[PlannedCase]:
     op, sweep = part.op, part.sweep
-    devices = tuple(dict.fromkeys(word.text for word in sweep.devices)) or ("best",)
+    devices = tuple(dict.fromkeys(word.text for word in sweep.devices)) or (BEST,)
     shapes = [(dtype, shape_for(size, op, dtype)) for dtype in part.dtypes for size in part.sizes]
     for (dtype, shape), target in itertools.product(shapes, targets):
         for settings in itertools.product(*target.axes):

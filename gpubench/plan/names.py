@@ -8,6 +8,7 @@ from gpubench.errors import InputError
 from gpubench.model import BACKENDS, ITEM_BYTES
 
 AUTO = "auto"
+BEST, ALL = "best", "all"  # of the devices
 API_BACKENDS = {"vulkan": "webgpu", "metal": "webgpu", "rocm": "cuda"}
 BACKEND_NAMES = (*BACKENDS, *API_BACKENDS, AUTO)
 BACKEND_ALIASES = {"numpy": "cpu", "cupy": "cuda", "pyopencl": "opencl", "wgpu": "webgpu"}
@@ -83,7 +84,7 @@ def backend_name(text: str) -> str:
 def device_selector(text: str) -> str:
     """Anything but the two keywords is left as typed, to be looked for among the devices."""
     keyword = fold(text).removesuffix(".")
-    return {"all": "all", "best": "best", AUTO: "best"}.get(keyword, text)
+    return {ALL: ALL, BEST: BEST, AUTO: BEST}.get(keyword, text)
 
 
 def dtype_name(text: str) -> str:

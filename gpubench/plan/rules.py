@@ -15,8 +15,6 @@ from gpubench.plan.matching import Matcher, Subject, subject
 from gpubench.plan.names import fold, nearest, quoted
 from gpubench.plan.params import param_names
 
-__all__ = ["CaseLimits", "Rules", "read_rules"]
-
 
 class Rules:
     def __init__(self, thresholds: Thresholds, user_ops: Iterable[OpInfo] = ()) -> None:

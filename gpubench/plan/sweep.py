@@ -8,7 +8,7 @@ from gpubench.errors import InputError
 from gpubench.model import OpInfo
 from gpubench.plan import checks, presets
 from gpubench.plan.breakeven import breakeven_notes, with_breakeven
-from gpubench.plan.cases import CaseLimits, PlannedCase, in_running_order
+from gpubench.plan.cases import PlannedCase, in_running_order
 from gpubench.plan.catalog import Catalog, Describe, builtin_ops
 from gpubench.plan.config import Config, Sweep
 from gpubench.plan.document import refusal
@@ -19,7 +19,7 @@ from gpubench.plan.matching import subject
 from gpubench.plan.one_case import one_case
 from gpubench.plan.rules import Rules
 
-__all__ = ["CaseLimits", "Plan", "PlannedCase", "Selection", "make_plan"]
+__all__ = ["Plan", "Selection", "make_plan"]
 
 
 @dataclass(frozen=True)

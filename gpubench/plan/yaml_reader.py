@@ -7,12 +7,13 @@ rather than copied, and reading stops at the first limit passed.
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from gpubench.errors import InputError
@@ -56,8 +57,11 @@ def parse_yaml(text: str, name: str) -> Node:
     # Parsing this many takes seconds; counting the marks between them does not.
     if len(_SEPARATOR.findall(_COMMENT.sub("", text))) >= MAX_VALUES:
         raise refusal(name, TOO_MANY_VALUES)
+    # The C parser is ten times as fast, but knows only YAML 1.1, which refuses `[ops.py:saxpy]`.
+    with suppress(YAMLError):
+        return _Builder(name, _events(text, name, pure=False)).document()
     try:
-        return _Builder(name, _events(text, name)).document()
+        return _Builder(name, _events(text, name, pure=True)).document()
     except MarkedYAMLError as error:
         raise _syntax_error(error, name) from None
     except ReaderError as error:
@@ -65,9 +69,9 @@ def parse_yaml(text: str, name: str) -> Node:
         raise refusal(where, "This is not plain text. Save the config as UTF-8 YAML.") from None
 
 
-def _events(text: str, name: str) -> Iterator[Any]:
+def _events(text: str, name: str, *, pure: bool) -> Iterator[Any]:
     try:
-        yield from YAML(typ="safe").parse(text)
+        yield from YAML(typ="safe", pure=pure).parse(text)
     except (AssertionError, ValueError, OverflowError) as error:
         # How the parser meets an unknown %YAML version, or an escape beyond Unicode.
         raise refusal(name, f"Not valid YAML 1.2: {error}.") from None

@@ -1,7 +1,7 @@
 """A program's recording as rows of a profile: one a name, and a total for each device."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,16 @@ from gpubench.model import Case, Device, Flag, Status
 from gpubench.profiler.launch import ProgramRun
 from gpubench.profiler.recording import Series, Spans
 from gpubench.profiler.spool import HOST, UNKNOWN
-from gpubench.runner.cards import distinct_ids
-from gpubench.runner.tasks import Row
+
+Row = dict[str, object]
 
 _TOTAL = "(total)"
 _MOST_SAMPLES = 200
 _MAD_TO_DEVIATION = 1.4826
 
 
-def profile_rows(run: ProgramRun) -> Iterator[Row]:
+def profile_rows(run: ProgramRun, ids: Mapping[Device, str]) -> Iterator[Row]:
+    """`ids` gives each recorded device its `device_id`."""
     by_device: dict[Device, list[Series]] = defaultdict(list)
     for series in run.recording.series:
         by_device[series.device].append(series)
@@ -29,7 +30,6 @@ def profile_rows(run: ProgramRun) -> Iterator[Row]:
             "reason": " ".join([*run.problems, "No CUDA work and no region was recorded."]),
             "dropped_samples": dropped,
         }
-    ids = distinct_ids(by_device)
     for device in sorted(by_device, key=lambda device: (device == HOST, repr(device))):
         by_name: dict[tuple[str, str], list[Series]] = defaultdict(list)
         for series in by_device[device]:

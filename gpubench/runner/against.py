@@ -94,8 +94,7 @@ def _their_case(case: Case, theirs: dict[str, OpInfo]) -> Case | None:
         return None
     for impl in op.impls:
         known = {param.name for param in op.params} | impl.params.keys()
-        if (impl.backend, impl.name) == (case.backend, case.impl) and known >= dict(
-            case.params
-        ).keys():
+        is_the_impl = (impl.backend, impl.name) == (case.backend, case.impl)
+        if is_the_impl and known.issuperset(dict(case.params)):
             return replace(case, source=op.source)
     return None

@@ -15,7 +15,7 @@ from typing import Any
 
 from gpubench.errors import GpubenchError, InputError
 from gpubench.messages import Request
-from gpubench.plan.sweep import PlannedCase
+from gpubench.plan.cases import PlannedCase
 from gpubench.runner import relay
 from gpubench.runner.discovery import describe_ops
 from gpubench.runner.hosts import Host, HostLost, LocalHost, Worker

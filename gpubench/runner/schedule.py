@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpubench.model import BACKENDS, Device
-from gpubench.plan.sweep import PlannedCase
+from gpubench.plan.cases import PlannedCase
+from gpubench.plan.names import ALL, BEST
 from gpubench.runner.cards import count_gpus, distinct_ids
 from gpubench.runner.discovery import Inventory, discover
 from gpubench.runner.hosts import Host, LocalHost
-from gpubench.runner.selectors import ALL, BEST, is_index, select
+from gpubench.runner.selectors import is_index, select
 from gpubench.runner.tasks import Target, Task
 
 
@@ -60,7 +61,7 @@ def assign(cases: Sequence[PlannedCase], inventories: list[Inventory]) -> Schedu
     return Schedule(tasks, inventories, notes, problems)
 
 
-def in_rounds(tasks: Iterable[Task], default: int = 1) -> list[Task]:
+def in_rounds(tasks: Iterable[Task], default: int) -> list[Task]:
     return [
         replace(task, round=number)
         for task in tasks
@@ -76,8 +77,7 @@ def make_targets(inventory: Inventory, devices: Iterable[Device]) -> dict[Device
 
 
 def _want(planned: PlannedCase) -> _Want:
-    selectors = tuple(planned.devices) or (BEST,)
-    return _Want(planned.case.backend, planned.api, selectors, planned.required)
+    return _Want(planned.case.backend, planned.api, planned.devices, planned.required)
 
 
 def _matches(want: _Want, selector: str, inventory: Inventory) -> list[Device]:

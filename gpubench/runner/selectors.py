@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gpubench.model import Device
-
-BEST, ALL = "best", "all"
+from gpubench.plan.names import ALL, BEST
 
 
 def is_index(selector: str) -> bool:

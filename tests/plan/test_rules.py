@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from gpubench.errors import InputError
-from gpubench.plan.rules import CaseLimits, read_rules
+from gpubench.plan.cases import CaseLimits
+from gpubench.plan.rules import read_rules
 from tests.planning import plan, refusal
 
 ADD = "add/cuda/kernel/float32/262144"

@@ -3,27 +3,17 @@
 import re
 from dataclasses import astuple
 from itertools import product
-from json import loads
 from pathlib import Path
 
-import jsonschema
 import pytest
-from ruamel.yaml import YAML
 
 from gpubench.plan import presets
 from gpubench.plan.catalog import builtin_ops
 from gpubench.plan.schema import schema_text
-from gpubench.plan.starter import SCHEMA
 from tests.cli_runner import ROOT
-from tests.planning import keys, plan
+from tests.planning import SHIPPED_SCHEMA, VALIDATOR, keys, plan, schema_errors
 
 FIXTURES = Path(__file__).parent / "fixtures"
-SHIPPED_SCHEMA = (ROOT / "gpubench" / "plan" / SCHEMA).read_text(encoding="utf-8")
-VALIDATOR = jsonschema.Draft202012Validator(loads(SHIPPED_SCHEMA))
-
-
-def schema_errors(text):
-    return [error.message for error in VALIDATOR.iter_errors(YAML(typ="safe").load(text))]
 
 
 def test_a_format_1_config_plans_as_it_always_has():

@@ -17,6 +17,7 @@ from gpubench.profiler.recording import read_recording
 from gpubench.profiler.rows import covered_ns, profile_rows
 from gpubench.profiler.spool import SPAN, UNKNOWN, Label, Spool
 from gpubench.render.program import print_program
+from gpubench.runner.cards import distinct_ids
 from gpubench.store.reader import read_profiles
 from gpubench.store.writer import ProfileWriter
 
@@ -36,7 +37,9 @@ def record(folder, calls, devices=("GPU-a",), model="Card"):
 
 
 def rows_in(folder):
-    return list(profile_rows(ProgramRun("train.py", 0, 0, 1000 * MS, read_recording(folder))))
+    recording = read_recording(folder)
+    ids = distinct_ids(series.device for series in recording.series)
+    return list(profile_rows(ProgramRun("train.py", 0, 0, 1000 * MS, recording), ids))
 
 
 def by_name(folder, calls):
