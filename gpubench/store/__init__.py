@@ -1,1 +1,1 @@
-"""The profile's CSV format, and exports."""
+"""The profile's CSV format."""

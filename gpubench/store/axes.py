@@ -11,7 +11,8 @@ from gpubench.model import ITEM_BYTES
 from gpubench.store.checks import Columns
 from gpubench.store.sheet import Sheet
 
-_AXES = ("op", "backend", "impl", "dtype", "shape", "params")
+_SHORTENED = re.compile(r"[^+]+\+.*")
+AXES = ("op", "backend", "impl", "dtype", "shape", "params")
 _KEY = re.compile(
     r"([^/]+)/([^/]+)/([^/]+)/([^/]+)/([0-9]{1,19}(?:x[0-9]{1,19}){0,31})(?:/([^/=]+=.*))?", re.S
 )
@@ -19,8 +20,8 @@ _KEY = re.compile(
 
 def fill_axes(sheet: Sheet, columns: Columns) -> None:
     codes, keys = pd.factorize(columns["case"])
-    parsed = np.array([_axes_of(key) for key in keys], object).reshape(-1, len(_AXES))
-    axes = {name: values[codes] for name, values in zip(_AXES, parsed.T, strict=True)}
+    parsed = np.array([_axes_of(key) for key in keys], object).reshape(-1, len(AXES))
+    axes = {name: values[codes] for name, values in zip(AXES, parsed.T, strict=True)}
     keyed = axes["shape"] != ""
     # The key outranks the shape column, where 134217728 may have become 1.34E+08.
     columns["shape"] = np.where(keyed, axes["shape"], columns["shape"])
@@ -28,10 +29,13 @@ def fill_axes(sheet: Sheet, columns: Columns) -> None:
         columns[name] = np.where(columns[name] == "", values, columns[name])
     columns["family"] = np.where(keyed & (columns["family"] == ""), axes["op"], columns["family"])
 
+
+def restore_sizes(sheet: Sheet, columns: Columns) -> None:
     sizes = columns["size_bytes"]
-    shortened = sheet.map("size_bytes", lambda cell: "e+" in cell.lower(), bool)
-    for index in np.flatnonzero(shortened & keyed):
-        sizes[index] = _exact_size(sizes[index], axes["shape"][index], axes["dtype"][index])
+    for index in np.flatnonzero(sheet.matches("size_bytes", _SHORTENED)):
+        _, _, _, dtype, shape, _ = _axes_of(columns["case"][index])
+        if shape:
+            sizes[index] = _exact_size(sizes[index], shape, dtype)
 
 
 def _axes_of(key: str) -> tuple[str, ...]:

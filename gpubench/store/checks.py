@@ -74,9 +74,9 @@ def _check_numbers(sheet: Sheet, columns: Columns) -> None:
 def _check_identities(sheet: Sheet, columns: Columns) -> None:
     cause = f"is what a spreadsheet made of a name. {_USE_ORIGINAL}"
     for name in _IDENTITIES:
-        sheet.refuse(sheet.map(name, lambda c: bool(MANGLED.fullmatch(c)), bool), name, cause)
+        sheet.refuse(sheet.matches(name, MANGLED), name, cause)
     # gpubench writes a PCI address with its domain, which a spreadsheet may take for hours.
-    as_time = sheet.map("device_id", lambda cell: bool(_TIME_OF_DAY.fullmatch(cell)), bool)
+    as_time = sheet.matches("device_id", _TIME_OF_DAY)
     sheet.refuse(as_time & (columns["run_id"] != ""), "device_id", cause)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpubench.errors import InputError
-from gpubench.store.axes import fill_axes
+from gpubench.store.axes import AXES, fill_axes, restore_sizes
 from gpubench.store.checks import Columns, check_header, check_rows, parse_status
 from gpubench.store.columns import COLUMNS
 from gpubench.store.records import ESSENTIAL, Block, read_blocks
@@ -18,6 +18,16 @@ from gpubench.store.sheet import Sheet
 
 MAX_BYTES = 4 * 2**30  # of one file
 RAW_SAMPLES = ("samples_s",)  # four fifths of a profile
+# What no verdict of `compare` or `fleet` depends on.
+UNJUDGED = (
+    *RAW_SAMPLES,
+    *AXES,
+    *("started", "round", "clock", "note", "wall_s", "first_call_s", "flops", "max_error"),
+    *("tolerance", "input_bytes", "output_bytes", "peak_gb_per_s", "peak_gflop_per_s"),
+    *("peak_source", "registers", "shared_bytes", "spill_bytes", "power_w", "temperature_c"),
+    *("throttle_reasons", "other_processes", "numa_node", "git_commit", "seed", "budget_s"),
+    *("sampling_s", "dropped_samples"),
+)
 
 AnyPath = str | os.PathLike[str]
 
@@ -37,7 +47,7 @@ def read_profiles(
     """
     needs = list(dict.fromkeys([*ESSENTIAL, *needs]))
     blocks = (block for path in _files(paths) for block in read_blocks(path, without, warn))
-    parts = [_typed(sheet, needs, warn) for sheet in _sheets(blocks, without)]
+    parts = [_typed(sheet, needs, without, warn) for sheet in _sheets(blocks, without)]
     return pd.DataFrame(
         {
             name: pd.Series(
@@ -90,11 +100,15 @@ def _sheets(blocks: Iterable[Block], without: Collection[str]) -> Iterator[Sheet
             yield from (Sheet([block], without) for block in alike)
 
 
-def _typed(sheet: Sheet, needs: Sequence[str], warn: Callable[[str], None]) -> Columns:
+def _typed(
+    sheet: Sheet, needs: Sequence[str], without: Collection[str], warn: Callable[[str], None]
+) -> Columns:
     check_header(sheet, needs)
     columns = {name: sheet.values(name) for name in COLUMNS}
     if sheet.length:
         columns["status"] = sheet.map("status", parse_status, object)
         check_rows(sheet, columns, warn)
-        fill_axes(sheet, columns)
+        restore_sizes(sheet, columns)
+        if not set(AXES).issubset(without):
+            fill_axes(sheet, columns)
     return columns

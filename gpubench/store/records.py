@@ -21,7 +21,8 @@ MAX_LINE = 2**20  # characters
 MAX_ROWS = 2_000_000
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
-_BLANK = _SEPARATORS + ' "'
+_BLANK = _SEPARATORS + ' "\r'
+_QUOTED = re.compile(r'"[^"]*"')
 _STATUSES = frozenset(Status)
 
 
@@ -33,12 +34,8 @@ class Block:
     separator: str
     header: tuple[str, ...]
     columns: tuple[str, ...]  # the header, less a last column that the caller leaves out
-    text: io.BytesIO = field(default_factory=io.BytesIO)
+    lines: list[str] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)  # as a spreadsheet numbers them
-
-    def add(self, row: int, line: str) -> None:
-        self.text.write(f"{line}\n".encode())
-        self.rows.append(row)
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -59,10 +56,11 @@ def read_blocks(path: Path, without: Collection[str], warn: Callable[[str], None
 
 
 def _decoded(raw: io.BufferedReader) -> TextIO:
-    start = raw.peek(2)[:2]
-    if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    start = raw.peek()
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return io.TextIOWrapper(raw, "utf-16", "replace")
-    return io.TextIOWrapper(raw, "utf-8-sig", "gpubench-cp1252")
+    newline = None if b"\r" in start else "\n"  # translating line ends triples the time to read
+    return io.TextIOWrapper(raw, "utf-8", "gpubench-cp1252", newline)
 
 
 def _column_name(cell: str) -> str:
@@ -89,12 +87,8 @@ class _Scanner:
 
     def scan(self) -> list[Block]:
         self._find_first_header()
-        for line in self.lines:
-            self.row += 1
-            if self.row > MAX_ROWS:
-                raise self._refusal(f"a profile may have {MAX_ROWS:,} rows. Split it")
-            if self.short_row or not self._take_plain(line):
-                self._take_unusual(line)
+        while line := self._take_plain_rows():
+            self._take_unusual(line)
         self._end_block()
         return self.blocks
 
@@ -111,26 +105,33 @@ class _Scanner:
             f"columns {', '.join(ESSENTIAL)}."
         )
 
-    def _take_plain(self, line: str) -> bool:
-        """The quick way with a well-formed row, which never looks into its raw samples."""
+    def _take_plain_rows(self) -> str:
+        """The quick way with well-formed rows. Returns the first other line, or "" at the end."""
         block = self.blocks[-1]
-        if line[-1] != "\n":
-            return False
-        end = -1
-        if len(block.columns) < len(block.header):
-            end = line.rfind(block.separator)
-            if line.find('"', end) >= 0 or line.endswith(self.header_line):
-                return False
-        kept = line[:end]
-        pieces = kept.split('"')
-        unquoted = "".join(pieces[::2])
-        if len(pieces) % 2 == 0 or unquoted.count(block.separator) != len(block.columns) - 1:
-            return False
-        may_be_blank = kept[0] in _BLANK and not kept.lstrip(_BLANK)
-        if may_be_blank or "time_s" in kept or "\0" in kept:
-            return False
-        block.add(self.row, kept)
-        return True
+        separator, separators = block.separator, len(block.columns) - 1
+        drops_last = len(block.columns) < len(block.header)
+        for line in self.lines:
+            self.row += 1
+            if self.row > MAX_ROWS:
+                raise self._refusal(f"a profile may have {MAX_ROWS:,} rows. Split it")
+            end = line.rfind(separator) if drops_last else -1
+            kept = line[:end]
+            unquoted = _QUOTED.sub("", kept) if '"' in kept else kept
+            if (
+                self.short_row
+                or line[-1] != "\n"
+                or unquoted.count(separator) != separators
+                or '"' in unquoted
+                or line.find('"', end) >= 0
+                or "\0" in kept
+                or "time_s" in kept  # a header
+                or not kept.lstrip(_BLANK)
+                or line.endswith(self.header_line)
+            ):
+                return line
+            block.lines.append(kept)
+            block.rows.append(self.row)
+        return ""
 
     def _take_unusual(self, line: str) -> None:
         if len(line) == MAX_LINE:
@@ -177,7 +178,8 @@ class _Scanner:
         if "\0" in text:
             raise self._refusal("it holds a zero byte, so the file is damaged. Remove the row")
         cells = (cells + [""] * width)[: len(block.columns)]
-        block.add(self.row, block.separator.join('"' + c.replace('"', '""') + '"' for c in cells))
+        block.lines.append(block.separator.join('"' + c.replace('"', '""') + '"' for c in cells))
+        block.rows.append(self.row)
 
     def _split(self, line: str, separator: str, more: Iterator[str]) -> tuple[list[str], str]:
         """The cells and the text of the row that begins with this line."""

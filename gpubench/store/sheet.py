@@ -1,6 +1,7 @@
 """Rows that share a header, as columns that know which file and row they came from."""
 
 import io
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,13 @@ from gpubench.store.records import Block
 _SHARES = ("noise", "threshold")
 _NUMBERS = [name for name, kind in COLUMNS.items() if kind in (int, float)]
 _SPELLING_MATTERS = ("time_s", "threshold", "size_bytes")
+
+
+def _text(cell: str) -> str:
+    """Space around a cell is padding, unless the cell was guarded in order to keep it."""
+    if "'" not in cell:
+        return cell.strip()
+    return text if (text := unguard(cell)) != cell else unguard(cell.strip())
 
 
 class Sheet:
@@ -51,23 +59,26 @@ class Sheet:
     def distinct(self, column: str) -> list[str]:
         return list(self._texts[column][1]) if column in self else []
 
+    def matches(self, column: str, pattern: re.Pattern[str]) -> NDArray[np.bool_]:
+        return self.map(column, pattern.fullmatch, bool)
+
     def map(self, column: str, convert: Callable[[str], Any], dtype: type) -> NDArray[Any]:
         """The column, converted. A ValueError becomes a refusal of the first row at fault."""
         if column not in self:
-            return np.full(self.length, convert(""), dtype)
+            return np.array([convert("")], dtype).repeat(self.length)
         codes, distinct = self._texts[column]
-        values: NDArray[Any] = np.empty(len(distinct), dtype)
-        for code, cell in enumerate(distinct):
-            try:
-                values[code] = convert(cell)
-            except ValueError as error:
-                raise self.refusal(int(np.argmax(codes == code)), column, str(error)) from error
-        return np.asarray(values[codes])
+        values: list[Any] = []
+        try:
+            for cell in distinct:
+                values.append(convert(cell))
+        except ValueError as error:
+            raise self.refusal(int(np.argmax(codes == len(values))), column, str(error)) from error
+        return np.array(values, dtype)[codes]
 
     def values(self, column: str) -> NDArray[Any]:
         """The column as its type: text as str, and numbers and truth values as float64."""
         if COLUMNS[column] is str:
-            return self.map(column, lambda cell: unguard(cell.strip()), object)
+            return self.map(column, _text, object)
         if COLUMNS[column] is bool:
             return self.map(column, parse_truth, float)
         if column in self._numbers:
@@ -115,9 +126,10 @@ class Sheet:
         numbers = {position for name, position in self._positions.items() if name in as_numbers}
         used = list(self._positions.values())
         empty: dict[Any, list[str]] = {position: ["", "nan"] for position in numbers}
+        text = "\n".join(line for block in self.blocks for line in block.lines)
         try:
             table = pd.read_csv(
-                io.BytesIO(b"".join(block.text.getvalue() for block in self.blocks)),
+                io.BytesIO(text.encode()),
                 sep=self.blocks[0].separator,
                 header=None,
                 names=range(len(self.blocks[0].columns)),

@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpubench.analysis.compare import GateOptions, compare
+from gpubench.analysis.fleet import FleetOptions, assess_fleet
 from gpubench.errors import InputError
 from gpubench.store import records
 from gpubench.store.columns import COLUMNS
 from gpubench.store.numbers import parse_number
-from gpubench.store.reader import RAW_SAMPLES, read_profiles
+from gpubench.store.reader import RAW_SAMPLES, UNJUDGED, read_profiles
 from tests.profiles import row, write_profile
 
 FROZEN = Path(__file__).parent / "fixtures" / "format1.csv"
@@ -300,3 +302,20 @@ def test_a_damaged_file_gives_valid_rows_or_a_refusal(read, text, damage, withou
 def test_a_programs_round_median_beside_a_mean_rate_is_not_taken_for_rounded(tmp_path):
     call = row(family="profile", time_s=2e-6, bytes=2300, gb_per_s=1.0)
     assert read_profiles(write_profile(tmp_path / "p.csv", [call]))["time_s"].tolist() == [2e-6]
+
+
+def test_no_verdict_depends_on_the_columns_that_a_gate_leaves_unread(read, original):
+    lean = read(TEXT, without=UNJUDGED)
+    for judge in (
+        lambda rows: compare(rows, rows, GateOptions()).cases,
+        lambda rows: assess_fleet(rows, FleetOptions()).devices,
+    ):
+        pd.testing.assert_frame_equal(judge(lean), judge(original))
+
+
+@pytest.mark.parametrize("without", [(), RAW_SAMPLES])
+def test_a_windows_file_joined_to_ours_is_more_rounds(read, original, without):
+    ours = saved([HEADER, *ROWS * 20], lineterminator="\n")
+    frame = read(ours + saved([HEADER, [""] * len(HEADER), [], *ROWS]), without=without)
+    assert frame["time_s"].count() == 21 * original["time_s"].count()
+    assert not frame["samples_s"].str.contains("\r").any()

@@ -17,6 +17,7 @@ from tests.profiles import frame_of, row, write_profile
 
 AWKWARD = ["=1+1", "+1", "-2", "@SUM(A1)", "\t=1", " =1", "'=1", "<b>x</b>", "[red]x", "a|b"]
 AWKWARD += ["\x1b[31mx", "a\r\nb", "\0", 'a,"b"', "C:\\new", "'C:\\new", "#NAME?", "1E+08", "NA"]
+AWKWARD += ["[bold]x ", " "]
 
 
 @pytest.fixture
