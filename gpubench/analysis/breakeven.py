@@ -9,15 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from gpubench.analysis.summary import CARD, has_flag
-from gpubench.analysis.transfers import TRANSFER_OPS, Basis, Link, transfer_rows
+from gpubench.analysis.rows import CARD, DRIVER_OPS, has_flag, split_params
+from gpubench.analysis.transfers import Basis, Link, transfer_rows
 from gpubench.model import Flag
 
 _PATH = [*CARD, "backend", "api"]
 _SERIES = [*_PATH, "device_type", "op", "dtype", "impl", "params"]
 _POINT = ["shape", "size_bytes", "flops", "cpu_s", "wall_s", "input_bytes", "output_bytes"]
-# These change the work, so that both sides must agree on them. An impl's tile size does not.
-_WORK_SETTINGS = {"alpha", "beta", "cache", "data", "layout", "seed", "trans_a", "trans_b"}
 
 
 @dataclass(frozen=True)
@@ -112,15 +110,15 @@ def break_even(cases: pd.DataFrame) -> list[BreakEven]:
         (cases["status"] == "ok")
         & (cases["wall_s"] > 0)
         & (cases["size_bytes"] > 0)
-        & ~cases["op"].isin([*TRANSFER_OPS, "alloc"])
+        & ~cases["op"].isin(DRIVER_OPS)
         & (cases["family"] != "profile")
         & ~has_flag(cases, Flag.ABOVE_PEAK)
     ]
     on_cpu = rows["backend"] == "cpu"
     if not on_cpu.any():
         return []
-    rows = rows.assign(work=_work(rows))
-    same_work = ["host", "op", "dtype", "shape", "work"]
+    rows = split_params(rows)
+    same_work = ["host", "op", "dtype", "shape", "workload"]
     cpu_s = rows[on_cpu].groupby(same_work)["wall_s"].min().rename("cpu_s")
     pairs = rows[~on_cpu].join(cpu_s, on=same_work, how="inner")
     links = {key: Link.of(group) for key, group in transfer_rows(cases).groupby(_PATH)}
@@ -142,17 +140,3 @@ def _point(row: Any, link: Link | None) -> Point:
     if link is None or math.isnan(row.input_bytes + row.output_bytes):
         return Point(*measured)
     return Point(*measured, *link.cost(row.input_bytes, row.output_bytes, row.size_bytes))
-
-
-def _work(rows: pd.DataFrame) -> list[str]:
-    """Each row's params without its impl's own, which every row of that impl names."""
-    columns = [rows[name].tolist() for name in ("op", "backend", "impl", "params")]
-    keys = list(zip(*columns, strict=True))
-    own: dict[tuple[str, ...], set[str]] = {}
-    for op, backend, impl, params in set(keys):
-        names = {setting.partition("=")[0] for setting in params.split("/")} - _WORK_SETTINGS
-        own[op, backend, impl] = own.get((op, backend, impl), names) & names
-    return [
-        "/".join(each for each in key[3].split("/") if each.partition("=")[0] not in own[key[:3]])
-        for key in keys
-    ]

@@ -57,7 +57,7 @@ class Rounds:
     @property
     def median(self) -> Floats:
         below, above = (self.count - 1) // 2, self.count // 2
-        return np.asarray(self.times[self.start + below] + self.times[self.start + above]) / 2
+        return np.asarray((self.times[self.start + below] + self.times[self.start + above]) / 2)
 
     @property
     def fastest(self) -> Floats:

@@ -2,8 +2,8 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +13,9 @@ from gpubench.analysis.change import ENOUGH_ROUNDS, Verdict, excess_noise, judge
 from gpubench.analysis.environment import Difference, Settings, differences, settings_by_card
 from gpubench.analysis.limits import DEFAULT_THRESHOLD, has_floor, sizes_by_case, with_limits
 from gpubench.analysis.pairing import Card, cards_of, pair_cards
+from gpubench.analysis.rows import IDENTITY, failed
 from gpubench.analysis.severity import exit_codes, is_notable, worst_first
-from gpubench.analysis.tally import IDENTITY, Tally, failed, is_erratic, tally
+from gpubench.analysis.tally import Tally, is_erratic, tally
 from gpubench.errors import ExitCode, worst_exit
 from gpubench.model import Status
 
@@ -57,6 +58,11 @@ class Comparison:
     environment: dict[Difference, list[Card]]  # each change, and the cards that saw it
     skipped: int  # cases that the candidate skipped and the baseline has no time for
     floors_only: bool  # there was no baseline
+    problems: dict[str, ExitCode]  # what makes the gate red besides its cases
+
+    def incomplete(self, reasons: Iterable[str]) -> "Comparison":
+        """With what a run knows and its rows do not say, such as an absent backend."""
+        return replace(self, problems=self.problems | dict.fromkeys(reasons, ExitCode.INCOMPLETE))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -76,10 +82,8 @@ class Comparison:
 
     @property
     def exit_code(self) -> ExitCode:
-        codes = [ExitCode(code) for code in self.cases["exit_code"].unique()]
-        if not (self.compared or self.floors_only):
-            codes.append(ExitCode.INCOMPLETE)
-        return worst_exit(*codes)
+        codes = map(ExitCode, self.cases["exit_code"].unique())
+        return worst_exit(*codes, *self.problems.values())
 
 
 def compare(
@@ -96,12 +100,36 @@ def compare(
     cases = with_limits(after.cases, options.rules, options.threshold)
     partner = _partners(before.cases, cases, pairs)
     cases = _judged(before, after, cases, partner, options)
+    problems = _run_problems(cases) if floors_only else _gate_problems(cases)
     if floors_only:
         cases = cases[has_floor(cases)]
     idle = (cases["status"] == Status.SKIPPED) & (cases["verdict"] == Verdict.NEW)
     cases = pd.concat([cases[~idle], _absent(before.cases, partner, pairs)], ignore_index=True)
     environment = _environment(_settings(baseline, before), _settings(candidate, after), pairs)
-    return Comparison(_finished(cases, options), environment, int(idle.sum()), floors_only)
+    return Comparison(
+        _finished(cases, options), environment, int(idle.sum()), floors_only, problems
+    )
+
+
+def _gate_problems(cases: pd.DataFrame) -> dict[str, ExitCode]:
+    nothing = (
+        "No case has a time on both sides. Check that both ran the same config on the same "
+        "device, and that its cases were not skipped."
+    )
+    return {} if cases["change"].notna().any() else {nothing: ExitCode.INCOMPLETE}
+
+
+def _run_problems(cases: pd.DataFrame) -> dict[str, ExitCode]:
+    """A case without a floor gets no verdict, but its failure still counts."""
+    if (cases["status"] == Status.SKIPPED).all():
+        return {"No case ran.": ExitCode.INCOMPLETE}
+    broken = cases.loc[failed(cases) & ~has_floor(cases), ["case", "status", "reason"]]
+    return {
+        f"{key}: {status}. {reason}": (
+            ExitCode.WRONG if status == Status.WRONG else ExitCode.INCOMPLETE
+        )
+        for key, status, reason in broken.itertuples(index=False)
+    }
 
 
 def _partners(before: pd.DataFrame, after: pd.DataFrame, pairs: dict[Card, Card]) -> np.ndarray:

@@ -7,7 +7,7 @@ from statistics import mode
 
 import pandas as pd
 
-from gpubench.analysis.tally import has_flag
+from gpubench.analysis.rows import has_flag
 from gpubench.model import Flag
 
 Settings = dict[str, str | float]
@@ -23,6 +23,13 @@ _NUMBERS = {
     "threads": "threads",
 }
 _SWITCHES = {"on_battery": "on battery", "parallel": "run in parallel"}
+# Where any row has one of these, its times mean something else, or less, than they did.
+_FLAGS = {
+    "throttled": [Flag.THROTTLED],
+    "unchecked results": [Flag.UNCHECKED],
+    "rates above the hardware's peak": [Flag.ABOVE_PEAK],
+    "timed by the host": [Flag.CLOCK_MISMATCH, Flag.OTHER_STREAM],
+}
 _CLOCK_WANDER = 0.03
 
 
@@ -38,7 +45,8 @@ def settings_by_card(profile: pd.DataFrame, card: Sequence[Hashable]) -> dict[Ha
     numbers = {key: number for number, key in enumerate(dict.fromkeys(card))}
     keys = list(numbers)
     rows = profile[[*_TEXTS, *_NUMBERS, *_SWITCHES, "versions"]].assign(
-        card=[numbers[key] for key in card], throttled=has_flag(profile, Flag.THROTTLED)
+        card=[numbers[key] for key in card],
+        **{name: has_flag(profile, *flags) for name, flags in _FLAGS.items()},
     )
     settings: dict[Hashable, Settings] = {key: {} for key in keys}
     for number, name, value in (*_texts(rows), *_numbers(rows)):
@@ -83,7 +91,7 @@ def _texts(rows: pd.DataFrame) -> Iterator[tuple[int, str, str]]:
 
 
 def _numbers(rows: pd.DataFrame) -> Iterator[tuple[int, str, str | float]]:
-    switches = _SWITCHES | {"throttled": "throttled"}
+    switches = _SWITCHES | {name: name for name in _FLAGS}
     names = _NUMBERS | switches
     highest = rows[list(names)].astype(float).groupby(rows["card"]).max()
     for column, name in names.items():

@@ -14,8 +14,9 @@ from gpubench.analysis.environment import Difference, differences, settings_by_c
 from gpubench.analysis.inventory import absent_hosts, hosts_short_of_gpus
 from gpubench.analysis.limits import DEFAULT_THRESHOLD, sizes_by_case, with_limits
 from gpubench.analysis.peers import ENOUGH_PEERS, against_peers, overall
+from gpubench.analysis.rows import CARD, IDENTITY, failed, id_source
 from gpubench.analysis.severity import exit_codes, is_notable, worst_first
-from gpubench.analysis.tally import CARD, IDENTITY, failed, tally
+from gpubench.analysis.tally import tally
 from gpubench.errors import ExitCode, worst_exit
 from gpubench.model import Status
 
@@ -124,10 +125,9 @@ def _explained(cases: pd.DataFrame, usable: pd.Series) -> pd.DataFrame:
 
 def _with_missing(cases: pd.DataFrame) -> pd.DataFrame:
     """A card owes each case that at least half the cards of its model ran."""
-    # Rows without an id may be another API's view of cards that have one: they stand apart.
-    kind = ["device", "anonymous"]
-    cases = cases.assign(anonymous=cases["device_id"] == "")
-    cards = cases[[*CARD, "anonymous"]].drop_duplicates()
+    kind = ["device", "id_source"]
+    cases = cases.assign(id_source=id_source(cases))
+    cards = cases[[*CARD, "id_source"]].drop_duplicates()
     ran = cases[cases["status"] != Status.SKIPPED].groupby([*kind, "case"]).size()
     common = ran.rename("ran").reset_index().join(cards.groupby(kind).size().rename("of"), on=kind)
     owed = cards.merge(common.loc[2 * common["ran"] >= common["of"], [*kind, "case"]], on=kind)

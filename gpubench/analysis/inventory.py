@@ -1,10 +1,10 @@
 """Is everything there that a fleet should have?"""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from gpubench.analysis.rows import id_source
 from gpubench.model import Status
 
 
@@ -25,11 +25,10 @@ def absent_hosts(found: set[str], expected: int | Collection[str] | None) -> Ite
 def hosts_short_of_gpus(cases: pd.DataFrame, expected: int) -> Iterator[str]:
     on_gpu = (cases["device_type"] != "cpu") & (cases["backend"] != "cpu")
     ran = cases[on_gpu & (cases["status"] != Status.SKIPPED)]
-    cards = ran[["host", "device", "device_id"]].drop_duplicates()
-    named = cards[cards["device_id"] != ""]
-    counts = Counter(named.drop_duplicates(["host", "device_id"])["host"].tolist())
-    # Rows without an id may be another API's view of a card that has one.
-    nameless = Counter(cards.loc[cards["device_id"] == "", "host"].tolist())
+    cards = ran.assign(source=id_source(ran))
+    # Within a source, an id tells cards apart, or else the model does.
+    name = cards["device_id"].mask(cards["source"] == "", cards["device"])
+    counts = name.groupby([cards["host"], cards["source"]]).nunique().groupby("host").max()
     for host in sorted(cases["host"].unique()):
-        if (count := counts[host] or nameless[host]) < expected:
+        if (count := counts.get(host, 0)) < expected:
             yield f"{host} has results for {count} of {expected} expected GPUs."

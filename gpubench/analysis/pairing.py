@@ -73,7 +73,7 @@ def _pair_other_models(before: set[Card], after: set[Card], wanted: bool) -> dic
 
 def _without_models_of(cards: set[Card], others: set[Card]) -> dict[str, list[Card]]:
     known = {(card.backend, card.device) for card in others}
-    unknown = (card for card in cards if (card.backend, card.device) not in known)
+    unknown = (card for card in cards if card.device and (card.backend, card.device) not in known)
     return _grouped(unknown, lambda card: card.backend)
 
 

@@ -12,13 +12,13 @@ from gpubench.analysis.change import (
     Verdict,
     critical_t,
 )
+from gpubench.analysis.rows import CARD, MAD_TO_SIGMA
 from gpubench.analysis.tally import Tally, is_erratic
 
 ENOUGH_PEERS = 3  # with two, nothing says which is the odd one
 OVERALL = "(all cases)"
 
 _FALSE_ALARMS = 0.001
-_MAD_TO_SIGMA = 1.4826
 _MAD_EFFICIENCY = 0.37  # a MAD knows as much of the spread as a deviation of this share of the data
 _ENOUGH_CASES = 5
 _FEW_PEERS = 16
@@ -47,7 +47,7 @@ def against_peers(cases: pd.DataFrame, measured: Tally) -> pd.DataFrame:
 
 def overall(judged: pd.DataFrame) -> pd.DataFrame:
     """The same verdict on each card's median change, which shows a small loss in every case."""
-    cards = judged.groupby(["device", "host", "device_id"], as_index=False).agg(
+    cards = judged.groupby(CARD, as_index=False).agg(
         change=("change", "median"), threshold=("threshold", "median"), count=("change", "size")
     )
     cards = cards[cards.pop("count") >= _ENOUGH_CASES]
@@ -61,7 +61,7 @@ def overall(judged: pd.DataFrame) -> pd.DataFrame:
 def _spread(shift: pd.Series, peers: pd.Series) -> pd.Series:
     count = shift.groupby(peers).transform("size")
     # Among a few devices the median deviation runs low, since one of them is the median.
-    return _MAD_TO_SIGMA * count / (count - 1) * shift.abs().groupby(peers).transform("median")
+    return MAD_TO_SIGMA * count / (count - 1) * shift.abs().groupby(peers).transform("median")
 
 
 def _round_noise(cases: pd.DataFrame, measured: Tally) -> pd.Series:
@@ -75,9 +75,8 @@ def _round_noise(cases: pd.DataFrame, measured: Tally) -> pd.Series:
 def _margin(spread: ArrayLike, degrees: ArrayLike) -> Floats:
     """The shift that chance gives none of these figures, allowing for how many they are."""
     distinct, index = np.unique(np.asarray(degrees, float), return_inverse=True)
-    return critical_t(distinct, _FALSE_ALARMS / max(len(index), 1))[index] * np.asarray(
-        spread, float
-    )
+    critical = critical_t(distinct, _FALSE_ALARMS / max(len(index), 1))
+    return np.asarray(critical[index] * np.asarray(spread, float))
 
 
 def _verdicts(shift: pd.Series, margin: Floats, threshold: pd.Series) -> pd.DataFrame:

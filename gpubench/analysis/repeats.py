@@ -10,7 +10,8 @@ import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, Ints, Mask, Verdict
 from gpubench.analysis.compare import GateOptions, compare
-from gpubench.analysis.tally import IDENTITY, tally
+from gpubench.analysis.rows import IDENTITY
+from gpubench.analysis.tally import tally
 from gpubench.model import Status
 
 GATING_ROUNDS = 5

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from gpubench.analysis.summary import CARD, has_flag
-from gpubench.analysis.transfers import TRANSFER_OPS
+from gpubench.analysis.rows import CARD, DRIVER_OPS, has_flag, is_cached
 from gpubench.model import Flag
 
 MEMORY, COMPUTE, LAUNCH = BOUNDS = ("memory", "compute", "launch")
+CACHE = "cache"
 # A card has one memory, whichever API reaches it; arithmetic differs by dtype, launches by API.
 SCOPES = {MEMORY: CARD, COMPUTE: [*CARD, "dtype"], LAUNCH: [*CARD, "backend", "api"]}
 
@@ -25,6 +25,7 @@ _NEAR_PEAK = 0.7
 _LOWEST_RIDGE, _HIGHEST_RIDGE = 1, 500
 # A launch is the limit when it is half of a case's time, or a tenth and more than any other part.
 _MOSTLY_LAUNCH, _PARTLY_LAUNCH = 0.5, 0.1
+_AT_THE_CEILING = 1.05  # a share up to this is noise
 _NO_EVIDENCE = (Flag.ABOVE_PEAK, Flag.UNCHECKED, Flag.OTHER_STREAM)
 
 
@@ -38,10 +39,9 @@ def ceilings(cases: pd.DataFrame) -> pd.DataFrame:
     rows = rows[~has_flag(rows, *_NO_EVIDENCE)]
     streams = rows["op"].isin(_STREAMING_OPS)
 
-    from_cache = has_flag(rows, Flag.CACHE_RESIDENT) | rows["params"].str.contains("cache=warm")
     large = rows["bytes"] >= _LARGE_BYTES
     # Warm data is as good as cold once it is far too large for any cache.
-    uncached = ~from_cache | (rows["bytes"] >= 16 * _LARGE_BYTES)
+    uncached = ~is_cached(rows) | (rows["bytes"] >= 16 * _LARGE_BYTES)
     near_peak = rows["gb_per_s"] >= _NEAR_PEAK * rows["peak_gb_per_s"]
     finds_memory = uncached & ((streams & large) | near_peak)
 
@@ -68,7 +68,8 @@ def ceilings(cases: pd.DataFrame) -> pd.DataFrame:
 def limits(cases: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
     """The right kernel cases, with `intensity` (FLOPs a byte), `bound` and `share` of that ceiling.
 
-    `bound` is empty where the ceiling that applies was not reached.
+    `bound` is empty where the ceiling that applies was not reached, and CACHE where a case is
+    faster than the memory. Neither has a share.
     """
     rows = _kernel_rows(cases)
     rows = rows[~has_flag(rows, Flag.ABOVE_PEAK)]
@@ -90,14 +91,24 @@ def limits(cases: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
         of_launch >= _MOSTLY_LAUNCH,
     )
     which = [by_launch, by_memory.to_numpy(), by_compute.to_numpy()]
-    shares = [share.to_numpy() for share in (of_launch, of_memory, of_compute)]
+    bound = pd.Series(np.select(which, np.array([LAUNCH, MEMORY, COMPUTE]), ""), rows.index, str)
+    share = np.select(
+        which, [each.to_numpy() for each in (of_launch, of_memory, of_compute)], np.nan
+    )
+    beyond = share > _AT_THE_CEILING
+    from_cache = beyond & (bound == MEMORY) & ~has_flag(rows, *_NO_EVIDENCE)
     return rows.assign(
         intensity=rows["flops"].where(rows["flops"] > 0) / rows["bytes"].where(rows["bytes"] > 0),
-        bound=pd.Series(
-            np.select(which, np.array([LAUNCH, MEMORY, COMPUTE]), ""), rows.index, dtype=str
-        ),
-        share=np.select(which, shares, np.nan),
+        bound=bound.mask(beyond, "").mask(from_cache, CACHE),
+        share=np.where(beyond, np.nan, np.minimum(share, 1)),
     )
+
+
+def at_largest_size(judged: pd.DataFrame) -> pd.DataFrame:
+    """Of `limits`, each op and impl's largest case, furthest from its ceiling first."""
+    line = [*CARD, "api", "op", "backend", "impl", "dtype", "params"]
+    largest = judged.sort_values(["flops", "size_bytes"]).drop_duplicates(line, keep="last")
+    return largest[largest["bound"] != ""].sort_values("share", kind="stable")
 
 
 def _highest(*rates: "pd.Series[float]") -> "pd.Series[float]":
@@ -105,7 +116,7 @@ def _highest(*rates: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def _kernel_rows(cases: pd.DataFrame) -> pd.DataFrame:
-    is_kernel = ~cases["op"].isin([*TRANSFER_OPS, "alloc"]) & (cases["family"] != "profile")
+    is_kernel = ~cases["op"].isin(DRIVER_OPS) & (cases["family"] != "profile")
     return cases[is_kernel & (cases["status"] == "ok")]
 
 

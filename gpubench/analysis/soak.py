@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from gpubench.analysis.summary import CARD, has_flag
+from gpubench.analysis.repeats import GATING_ROUNDS
+from gpubench.analysis.rows import CARD, IDENTITY, has_flag
 from gpubench.model import Flag, Status
 
 
@@ -29,6 +30,13 @@ class Endurance:
 def endurance(frame: pd.DataFrame) -> list[Endurance]:
     ran = frame[frame["status"] != Status.SKIPPED].sort_values("round", kind="stable")
     return [_of_card(rows) for _, rows in ran.groupby(CARD)]
+
+
+def is_soak(frame: pd.DataFrame) -> bool:
+    """The rows do not say so, but one run with more rounds than a gate's has a drift to show."""
+    rounds = frame[frame["round"] > 0].groupby(IDENTITY)
+    many = rounds["round"].max().median() > GATING_ROUNDS
+    return bool(many and rounds["run_id"].nunique().max() == 1)
 
 
 def _of_card(rows: pd.DataFrame) -> Endurance:

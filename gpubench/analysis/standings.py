@@ -3,14 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from gpubench.analysis.summary import CARD, has_flag
-from gpubench.analysis.transfers import TRANSFER_OPS
+from gpubench.analysis.rows import CARD, DRIVER_OPS, TRANSFER_OPS, has_flag, is_cached, split_params
 from gpubench.model import Flag, Status
 
 MEMORY, LINK = "memory", "link"
 
-# Settings that change the work itself, so that no value of theirs is the best one.
-_WORKLOAD = ("cache", "data", "seed", "alpha", "beta", "count")
 _SAME_WORK = ["op", "dtype", "shape", "workload"]
 _FLOPS_A_BYTE = 8  # from here on, an op is judged by its arithmetic
 
@@ -23,7 +20,7 @@ def standings(cases: pd.DataFrame) -> pd.DataFrame:
     speed_up          over the quickest right CPU impl of the same host, by `wall_s`
     place             from 1, among the right impls and tunings of one work, backend and card
     """
-    cases = _split_params(cases)
+    cases = split_params(cases)
     dense = cases["flops"] >= _FLOPS_A_BYTE * cases["bytes"].fillna(0)
     dense = (dense & (cases["flops"] > 0)) | cases["op"].isin(["matmul", "peak_flops"])
     return cases.assign(
@@ -42,14 +39,12 @@ def best_rates(cases: pd.DataFrame) -> pd.DataFrame:
         (cases["status"] == Status.OK) & ~has_flag(cases, Flag.UNCHECKED, Flag.ABOVE_PEAK)
     ]
     moves = right["op"].isin(TRANSFER_OPS)
-    cached = has_flag(right, Flag.CACHE_RESIDENT) | right["params"].str.contains("cache=warm")
+    streams = ~right["arithmetic"] & ~moves & ~is_cached(right)
     no_link = has_flag(right, Flag.ZERO_COPY) | (right["device_type"] == "cpu")
     rates = pd.concat(
         [
             _rated(right[right["arithmetic"]], "gflop_per_s").assign(measure=lambda r: r["dtype"]),
-            _rated(right[~right["arithmetic"] & ~moves & ~cached], "gb_per_s").assign(
-                measure=MEMORY
-            ),
+            _rated(right[streams], "gb_per_s").assign(measure=MEMORY),
             _rated(right[moves & ~no_link], "gb_per_s").assign(measure=LINK),
         ],
         ignore_index=True,
@@ -62,34 +57,11 @@ def _rated(cases: pd.DataFrame, column: str) -> pd.DataFrame:
     return rated.assign(rate=rated[column], peak=rated[f"peak_{column}"])
 
 
-def _split_params(cases: pd.DataFrame) -> pd.DataFrame:
-    """An impl's own axes, such as a tile size, are those that every one of its keys names."""
-    impls = list(zip(cases["op"], cases["backend"], cases["impl"], strict=True))
-    settings = [[item for item in params.split("/") if item] for params in cases["params"]]
-    own: dict[tuple[str, str, str], set[str]] = {}
-    choices: dict[tuple[str, str, str], set[str]] = {}
-    for impl, items in zip(impls, settings, strict=True):
-        names = {_name(item) for item in items}.difference(_WORKLOAD)
-        own[impl] = own.get(impl, names) & names
-        choices.setdefault(impl, set()).update(items)
-    tuning, workload = [], []
-    for impl, items in zip(impls, settings, strict=True):
-        varied = sum(_name(item) in own[impl] for item in choices[impl]) > len(own[impl])
-        tuned = [item for item in items if varied and _name(item) in own[impl]]
-        tuning.append(" ".join(tuned))
-        workload.append(" ".join(item for item in items if item not in tuned))
-    return cases.assign(tuning=tuning, workload=workload)
-
-
-def _name(setting: str) -> str:
-    return setting.partition("=")[0]
-
-
 def _speed_ups(cases: pd.DataFrame) -> "pd.Series[float]":
     on_cpu = cases["backend"] == "cpu"
     # The CPU's transfers and allocations are no alternative to a device's.
     wall = cases["wall_s"].where(
-        (cases["wall_s"] > 0) & ~cases["op"].isin([*TRANSFER_OPS, "alloc"])
+        (cases["wall_s"] > 0) & ~cases["op"].isin(DRIVER_OPS) & ~has_flag(cases, Flag.ABOVE_PEAK)
     )
     work = [cases[column] for column in ("host", *_SAME_WORK)]
     return (wall.where(on_cpu).groupby(work).transform("min") / wall).where(~on_cpu)

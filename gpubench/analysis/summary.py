@@ -3,20 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from gpubench.analysis.rows import CARD, MAD_TO_SIGMA, WORST_FIRST
 from gpubench.model import Status
 
-CARD = ["host", "device", "device_id"]  # cards are never pooled
-MAD_TO_SIGMA = 1.4826
-
-# A case takes the status of its worst round. A skip yields to a round that ran.
-_WORST_FIRST = (
-    Status.WRONG,
-    Status.CRASHED,
-    Status.TIMEOUT,
-    Status.ERROR,
-    Status.OK,
-    Status.SKIPPED,
-)
 _TIMES = ["time_s", "wall_s", "first_call_s", "noise"]
 _RATES = ["gb_per_s", "gflop_per_s"]
 
@@ -34,7 +23,7 @@ def combine_rounds(frame: pd.DataFrame) -> pd.DataFrame:
     """
     frame = frame.reset_index(drop=True)
     group = frame.groupby(["case", "api", *CARD], sort=False).ngroup()
-    severity = frame["status"].map({status.value: rank for rank, status in enumerate(_WORST_FIRST)})
+    severity = frame["status"].map({status.value: rank for rank, status in enumerate(WORST_FIRST)})
     cases = frame.loc[severity.astype(int).groupby(group).idxmin()].reset_index(drop=True)
 
     is_ok = cases["status"] == Status.OK.value
@@ -56,12 +45,6 @@ def combine_rounds(frame: pd.DataFrame) -> pd.DataFrame:
         time_max_s=rounds["time_s"].max(),
         spread=np.fmax(cases["noise"], between.reindex(cases.index)),
     )
-
-
-def has_flag(frame: pd.DataFrame, *flags: str) -> "pd.Series[bool]":
-    """Which rows have any of these flags."""
-    flagged = [text for text in frame["flags"].unique() if not set(flags).isdisjoint(text.split())]
-    return frame["flags"].isin(flagged)
 
 
 def _all_flags(flags: "pd.Series[str]", group: "pd.Series[int]") -> "pd.Series[str]":

@@ -6,13 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, Ints, Rounds
+from gpubench.analysis.rows import DRIVER_OPS, IDENTITY, WORST_FIRST, has_flag
 from gpubench.model import BACKENDS, Flag, Status
 
-CARD = ["device", "host", "device_id"]
-IDENTITY = ["case", *CARD]
-
-# A case takes the first of these that any of its rounds has.
-_STATUSES = [Status.WRONG, Status.CRASHED, Status.TIMEOUT, Status.ERROR, Status.OK, Status.SKIPPED]
 _MEDIANS = ["time_s", "noise", "samples", "gb_per_s", "gflop_per_s"]
 # Where joined runs disagree on a limit, the strictest holds.
 _EXTREMES = {
@@ -44,7 +40,7 @@ def tally(profile: pd.DataFrame) -> Tally:
     profile = profile.reset_index(drop=True)
     group = profile.groupby(IDENTITY).ngroup().to_numpy()
     status, reason = _outcomes(profile)
-    rank = status.map({name: rank for rank, name in enumerate(_STATUSES)}).to_numpy()
+    rank = status.map({name: rank for rank, name in enumerate(WORST_FIRST)}).to_numpy()
     worst = _first_of_each(group, _text_order(profile["config"]), _text_order(reason), rank)
     cases = profile.loc[worst, [*IDENTITY, "device_type", "family", "config"]].assign(
         status=status.loc[worst], reason=reason.loc[worst]
@@ -65,19 +61,10 @@ def tally(profile: pd.DataFrame) -> Tally:
     return Tally(cases, times[np.lexsort((times, group[clean]))], group)
 
 
-def has_flag(profile: pd.DataFrame, flag: Flag) -> pd.Series:
-    flags = profile["flags"]
-    return flags.isin([text for text in flags.unique() if flag in text.split()])
-
-
-def failed(cases: pd.DataFrame) -> pd.Series:
-    return ~cases["status"].isin([Status.OK, Status.SKIPPED])
-
-
 def is_erratic(cases: pd.DataFrame) -> np.ndarray:
     """Allocations and transfers move several percent from one process to the next."""
-    ops = ("alloc", "upload", "download", "roundtrip")
-    return np.array([key.partition("/")[0] in ops for key in cases["case"].tolist()], dtype=bool)
+    ops = tuple(f"{op}/" for op in DRIVER_OPS)
+    return np.array([key.startswith(ops) for key in cases["case"].tolist()], dtype=bool)
 
 
 def backend_of(key: str) -> str:
@@ -89,7 +76,7 @@ def backend_of(key: str) -> str:
 def _outcomes(profile: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     status, reason, time = profile["status"], profile["reason"], profile["time_s"]
     untimed = (status == Status.OK) & ~((time > 0) & np.isfinite(time))
-    unknown = ~status.isin(_STATUSES)
+    unknown = ~status.isin(WORST_FIRST)
     reason = reason.mask(untimed, "The row has no time.").mask(unknown, "Its status is unknown.")
     return status.mask(untimed | unknown, Status.ERROR.value), reason
 

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpubench.analysis.summary import CARD, has_flag
+from gpubench.analysis.rows import CARD, TRANSFER_OPS, has_flag
 from gpubench.model import Flag
 
-TRANSFER_OPS = ("upload", "download", "roundtrip")
 FIT_KEY = [*CARD, "backend", "api", "op", "host_memory"]
 
 # Sizes at which one term is a smaller part of the time than this do not determine that term.

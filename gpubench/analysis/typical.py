@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.rows import CARD
 
 _MOST_CARDS = 2
 

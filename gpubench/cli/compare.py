@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -24,14 +25,15 @@ def compare(
 
     Example: gpubench compare main.csv branch.csv --threshold 3%
     """
+    gc.disable()  # nothing here makes cycles, and searching large profiles for them is slow
+
     from gpubench.analysis.compare import compare as compare_profiles
-    from gpubench.store.reader import RAW_SAMPLES, read_profiles
+    from gpubench.store.reader import UNJUDGED, read_profiles
 
     options = gate.gate_options(threshold, strict, across_devices, allow_missing, rules)
     gate.check_junit(junit)
     before, after = (
-        read_profiles(path, without=RAW_SAMPLES, warn=print_warning)
-        for path in (baseline, candidate)
+        read_profiles(path, without=UNJUDGED, warn=print_warning) for path in (baseline, candidate)
     )
     if baseline.samefile(candidate):
         print_warning("The baseline and the candidate are the same file, so nothing can differ.")

@@ -1,12 +1,13 @@
 """`gpubench export`: a profile in the format of another tool."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpubench.cli.gate import print_document
+from gpubench.cli.output import print_document, write_file
 from gpubench.errors import InputError
 from gpubench.model import Status
 from gpubench.render.console import print_warning
@@ -68,11 +69,7 @@ def _warn_of_failures(frame: "pd.DataFrame") -> None:
 
 
 def _write(document: str, output: Path, profiles: list[Path]) -> None:
-    try:
-        is_input = output.exists() and any(map(output.samefile, profiles))
-        if output.suffix.lower() == ".csv" or (is_input and output.is_file()):
-            raise InputError(f"-o {output} names a profile. Name a file such as export.json.")
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(document.encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}.") from error
+    is_input = os.path.realpath(output) in map(os.path.realpath, profiles)
+    if is_input or output.suffix.lower() == ".csv":
+        raise InputError(f"-o {output} names a profile. Name a file such as export.json.")
+    write_file(output, document.encode())

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpubench.cli import gate
+from gpubench.cli.output import print_document
 from gpubench.errors import InputError
 from gpubench.render.console import console, print_warning
 
@@ -36,18 +37,18 @@ def fleet(
     """
     from gpubench.analysis.fleet import FleetOptions, assess_fleet
     from gpubench.render.gate.fleet import print_fleet, to_json
-    from gpubench.store.reader import RAW_SAMPLES, read_profiles
+    from gpubench.store.reader import UNJUDGED, read_profiles
 
     limits = gate.gate_options(threshold, rules=rules)
     options = FleetOptions(
         limits.threshold, limits.rules, expect_gpus, expected_hosts(expect_hosts)
     )
     profile = read_profiles(
-        profiles, needs=("host", "device_id"), without=RAW_SAMPLES, warn=print_warning
+        profiles, needs=("host", "device_id"), without=UNJUDGED, warn=print_warning
     )
     assessed = assess_fleet(profile, options)
     if output_format == Format.JSON:
-        gate.print_document(to_json(assessed))
+        print_document(to_json(assessed))
     else:
         print_fleet(assessed, console())
     raise typer.Exit(assessed.exit_code)

@@ -1,13 +1,13 @@
 """The gate's options and output, shared by the commands that take them."""
 
 import os
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpubench.cli.output import print_document, write_file
 from gpubench.errors import InputError
 from gpubench.render.console import console
 
@@ -119,18 +119,7 @@ def print_comparison(
         }
         print_document(writers[output_format](comparison))
     if junit is not None:
-        try:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.write_bytes(data.to_junit(comparison))
-        except OSError as error:
-            raise InputError(f"--junit cannot write {junit}: {error.strerror}.") from error
-
-
-def print_document(text: str) -> None:
-    """In UTF-8 whatever the locale, since it is bound for a file or a program."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode(errors="replace"))
-    sys.stdout.buffer.flush()
+        write_file(junit, data.to_junit(comparison))
 
 
 def _threshold(text: str | None) -> float | None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpubench.cli.gate import AcrossDevicesOption, ThresholdOption, gate_options
+from gpubench.cli.output import write_file
 from gpubench.errors import InputError
 from gpubench.render.console import console, plain, print_warning
 
@@ -39,15 +40,6 @@ def report(
     options = gate_options(threshold, across_devices=across_devices)
     profile = read_profiles(profiles, warn=print_warning)
     earlier = read_profiles(baseline, without=RAW_SAMPLES, warn=print_warning) if baseline else None
-    _write(render_report(profile, earlier, options, anonymous=anonymous), output)
+    page = render_report(profile, earlier, options, anonymous=anonymous)
+    write_file(output, page.encode(errors="replace"))
     console().print(plain(f"Report: {output}"), soft_wrap=True)
-
-
-def _write(page: str, output: Path) -> None:
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(page.encode(errors="replace"))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {output}: {error.strerror}. Give -o another path."
-        ) from error

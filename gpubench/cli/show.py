@@ -27,11 +27,17 @@ def show(
 
     Example: gpubench show results/baseline.csv
     """
+    from gpubench.analysis.soak import endurance, is_soak
+    from gpubench.render.soak import print_soak
     from gpubench.render.tables import print_profile
     from gpubench.store.reader import RAW_SAMPLES, read_profiles
 
     frame = read_profiles(profiles, without=RAW_SAMPLES, warn=print_warning)
-    print_profile(frame if device is None else _rows_of(device, frame), console())
+    if device is not None:
+        frame = _rows_of(device, frame)
+    print_profile(frame, console())
+    if is_soak(frame):
+        print_soak(endurance(frame), console())
 
 
 def _rows_of(device: str, frame: "pd.DataFrame") -> "pd.DataFrame":

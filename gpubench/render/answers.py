@@ -1,4 +1,4 @@
-"""Break-even sizes, ceilings and transfer fits, in the terminal."""
+"""Break-even sizes, limits and transfer fits, in the terminal."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from gpubench.analysis.breakeven import BreakEven, break_even
-from gpubench.analysis.roofline import BOUNDS, LAUNCH, SCOPES, ceilings, limits
-from gpubench.analysis.summary import CARD, combine_rounds
+from gpubench.analysis.roofline import COMPUTE, MEMORY, at_largest_size, ceilings, limits
+from gpubench.analysis.rows import CARD
+from gpubench.analysis.summary import combine_rounds
 from gpubench.analysis.transfers import fit_transfers
 from gpubench.analysis.typical import gpus_first, typical_cards
 from gpubench.render import phrases
@@ -18,6 +19,10 @@ from gpubench.render.console import plain
 
 # A sweep with fewer sizes was not made to find a break-even or a fit. The report has them anyway.
 _SIZES_OF_A_SWEEP = 4
+# Only cases with room to gain are listed, and only if long enough for a launch not to matter.
+_NEAR_THE_CEILING = 0.7
+_SHORTEST_S = 50e-6
+_MOST_LIMITS = 8
 
 
 def print_answers(frame: pd.DataFrame, console: Console) -> None:
@@ -31,41 +36,18 @@ def print_answers(frame: pd.DataFrame, console: Console) -> None:
 
 
 def _print_limits(cases: pd.DataFrame, names: phrases.CardNames, console: Console) -> None:
-    roofs = ceilings(cases)
-    shown = roofs[roofs["reached"] & (roofs["bound"] != LAUNCH)][CARD].drop_duplicates()
-    if shown.empty:
-        return
-    roofs = gpus_first(roofs.merge(shown))
-    judged = limits(cases, roofs)
-    shares = {
-        bound: dict(list(judged[judged["bound"] == bound].groupby(SCOPES[bound])["share"]))
-        for bound in BOUNDS
-    }
-    rows = []
-    unreached = set()
-    for card, of_card in roofs.groupby(CARD, sort=False):
-        name = names[card]
-        for roof in of_card.itertuples():
-            bound = str(roof.bound)
-            share = shares[bound].get(tuple(getattr(roof, axis) for axis in SCOPES[bound]))
-            if share is not None:
-                figures = [phrases.ceiling_text(roof), f"{len(share):,}", _percent_range(share)]
-            elif roof.reached:
-                figures = [phrases.ceiling_text(roof), "0", ""]
-            else:
-                figures = ["not reached", "", ""]
-                unreached.add(bound)
-            rows.append([name, phrases.ceiling_name(roof), *figures])
-            name = ""
-    headings = ["device", "bound by", "ceiling", "cases", "how close"]
-    _print_table("What limits the cases, by each device's best", headings, rows, console)
-    if unreached:
-        console.print(plain(phrases.unreached_note(unreached), "dim"))
-
-
-def _percent_range(shares: "pd.Series[float]") -> str:
-    low, high = f"{100 * shares.min():.0f}", f"{100 * shares.max():.0f}"
-    return f"{high}%" if low == high else f"{low}–{high}%"
+    largest = at_largest_size(limits(cases, ceilings(cases)))
+    far = largest[
+        largest["bound"].isin([MEMORY, COMPUTE])
+        & (largest["share"] < _NEAR_THE_CEILING)
+        & (largest["time_s"] >= _SHORTEST_S)
+    ]
+    for card, of_card in gpus_first(far).groupby(CARD, sort=False):
+        shown = of_card.head(_MOST_LIMITS)
+        shares = (f"{share:.0%}" if share > 0.005 else "<1%" for share in shown["share"])
+        rows = zip(shown["case"], shown["bound"], shares, strict=True)
+        title = f"Furthest from the best measured on {names[card]}"
+        _print_table(title, ["case", "bound by", "of that ceiling"], rows, console)
 
 
 def _print_fits(cases: pd.DataFrame, names: phrases.CardNames, console: Console) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpubench.analysis.summary import CARD, combine_rounds
+from gpubench.analysis.rows import CARD
+from gpubench.analysis.summary import combine_rounds
 from gpubench.model import Status
 from gpubench.render import markdown
 from gpubench.store.columns import COLUMNS, FORMAT
@@ -104,8 +105,8 @@ def to_bencher(frame: pd.DataFrame) -> str:
         value, margin = _nanoseconds(case.time_s), _margin(case)
         return {
             "value": value,
-            "lower_value": max(0, value - margin),
-            "upper_value": value + margin,
+            "lower_value": max(0, round(value - margin, 6)),
+            "upper_value": round(value + margin, 6),
         }
 
     return _dump({case.name: {"latency": latency(case)} for case in _right_cases(frame)})

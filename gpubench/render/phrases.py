@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gpubench.analysis.breakeven import BreakEven, Crossing, Point
-from gpubench.analysis.roofline import COMPUTE, LAUNCH, MEMORY
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.transfers import Basis
 from gpubench.units import format_bytes, format_seconds, three_digits
 
@@ -16,10 +15,6 @@ CardNames = dict[tuple[Any, ...], str]
 
 _BASIS_MARKS = {Basis.MEASURED: "", Basis.INTERPOLATED: " *", Basis.EXTRAPOLATED: " **"}
 _IRREGULAR_MARK = " !"
-_HOW_TO_REACH = {
-    MEMORY: "`add` at 128MB, cache cold",
-    COMPUTE: "`peak_flops` or a large library `matmul`",
-}
 
 
 def card_names(cases: pd.DataFrame) -> CardNames:
@@ -45,27 +40,6 @@ def flop_rate(gflop_per_s: float) -> str:
 
 def byte_rate(gb_per_s: float) -> str:
     return f"{three_digits(gb_per_s)} GB/s"
-
-
-def ceiling_text(roof: Any) -> str:
-    """Of a row of `ceilings`."""
-    format_value = {MEMORY: byte_rate, COMPUTE: flop_rate, LAUNCH: format_seconds}[roof.bound]
-    return format_value(roof.value)
-
-
-def ceiling_name(roof: Any) -> str:
-    scope = {MEMORY: "", COMPUTE: roof.dtype, LAUNCH: roof.backend}[roof.bound]
-    return f"{roof.bound} {scope}".strip()
-
-
-def unreached_note(bounds: set[str]) -> str:
-    fixes = "; ".join(
-        f"for {bound}, {fix}" for bound, fix in _HOW_TO_REACH.items() if bound in bounds
-    )
-    return (
-        "Not reached: no case was of the kind and size that finds this limit, so none is judged "
-        f"against it. To measure it, add to the sweep: {fixes}."
-    )
 
 
 def fit_texts(fit: Any) -> tuple[str, str, str]:

@@ -35,9 +35,9 @@ def _results(card: Endurance) -> Text:
 def _drift(card: Endurance) -> Text:
     if card.drifts.empty:
         return Text("unknown: no case has two clean rounds. Give it a longer --duration.", "yellow")
-    text = Text(f"{card.drifts.median():+.1%} in time")
+    text = Text(f"{card.drifts.median():+z.1%} in time")
     if len(card.drifts) > 1:
-        worst = f"at worst {card.drifts.iloc[0]:+.1%}, {card.drifts.index[0]}"
+        worst = f"at worst {card.drifts.iloc[0]:+z.1%}, {card.drifts.index[0]}"
         text += label(f" (median of {len(card.drifts):,} cases); {worst}")
     return text
 

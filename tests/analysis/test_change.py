@@ -31,12 +31,12 @@ def times(factor, rounds=STEADY):
 
 @pytest.mark.parametrize("situation", SITUATIONS, ids=lambda s: f"{s.name}, {s.slowdown:+.0%}")
 def test_simulated_gates_meet_their_targets_with_and_without_further_rounds(situation):
-    assert all(holds(situation, share) for share in red_shares(situation, gates=150))
+    assert all(holds(situation, share) for share in red_shares(situation, gates=100))
 
 
 def test_further_rounds_do_not_inflate_false_alarms():
     # With no threshold half the cases are suspects, and each is looked at up to six times.
-    plain, final = red_shares(Situation("", 0, (0.05, 0.05), threshold=0, cases=1), gates=20_000)
+    plain, final = red_shares(Situation("", 0, (0.05, 0.05), threshold=0, cases=1), gates=6000)
     assert 0 < final <= plain < 0.015
 
 

@@ -51,6 +51,7 @@ def test_wrong_outranks_incomplete_which_outranks_slower():
         ([], rounds()),
         (rounds(), []),
         (rounds(), rounds(COPY)),
+        (rounds(), failure(status="skipped", device="")),
         (failure(status="skipped"), failure(status="skipped")),
         (failure(status="wrong", time_s=1e-3), rounds()),
     ],

@@ -88,6 +88,14 @@ def test_a_card_seen_through_two_apis_is_one_device_and_the_hosts_cpu_is_none():
     assert assess(rows, expect_gpus=4).problems == ["n1 has results for 3 of 4 expected GPUs."]
 
 
+def test_twins_that_an_api_gives_no_id_are_no_further_cards_and_owe_no_other_cases():
+    rows = node([1] * 3)
+    for index in range(3):
+        rows += rounds(ADD.replace("cuda", "webgpu"), host="n1", device_id=f"webgpu#{index}")
+    assert assess(rows, expect_gpus=3).exit_code == 0
+    assert assess(rows, expect_gpus=4).problems == ["n1 has results for 3 of 4 expected GPUs."]
+
+
 def test_a_host_with_only_its_cpu_left_is_not_passed_over():
     rows = node([1] * 3) + rounds(COPY, host="n2", device="Xeon", device_type="cpu")
     assert named(assess(rows)) == {"": "incomplete"}

@@ -100,6 +100,14 @@ def test_a_doubtful_rate_sets_no_ceiling(columns):
     assert roofs["memory"][0] == pytest.approx(3000)
 
 
+def test_no_case_is_above_its_ceiling():
+    warm = streaming("copy", 2**20, 4000, params="cache=warm")
+    unchecked = streaming("mine", LARGE, 4000, flags="unchecked")
+    _, judged = analyse(MEMORY, warm, unchecked)
+    assert [judged[each["case"]][0] for each in (warm, unchecked)] == ["cache", ""]
+    assert not any(share > 1 for _, share in judged.values())
+
+
 def test_cards_and_dtypes_have_their_own_ceilings():
     other = streaming("copy", LARGE, 1000, device_id="GPU-other")
     double = product(4096, 900, impl="library", dtype="float64")

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
-from gpubench.analysis.soak import endurance
+from gpubench.analysis.soak import endurance, is_soak
 from gpubench.render.soak import print_soak
 
 ROW = {"host": "n1", "device": "H100", "case": "add", "status": "ok", "flags": ""}
@@ -27,6 +27,13 @@ def test_a_card_that_slows_as_it_heats_is_told_from_one_with_a_stray_round():
     assert (hot.drifts["add"], sound.drifts["add"]) == (pytest.approx(0.2), 0)
     assert (hot.throttled, hot.throttle_reasons, hot.hottest_c) == (3, ("thermal",), 88)
     assert (sound.throttled, sound.hottest_c) == (0, None)
+
+
+def test_a_soak_is_one_run_with_more_rounds_than_a_gate():
+    assert is_soak(pd.DataFrame(rounds("a", [1] * 6, run_id="one")))
+    assert not is_soak(pd.DataFrame(rounds("a", [1] * 5, run_id="one")))
+    joined = rounds("a", [1] * 6, run_id="one") + rounds("a", [2] * 6, run_id="two")
+    assert not is_soak(pd.DataFrame(joined))
 
 
 def test_one_clean_round_shows_no_drift_and_the_first_wrong_result_is_named():

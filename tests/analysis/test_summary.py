@@ -51,6 +51,16 @@ def test_speed_up_is_by_wall_time_against_the_same_work_on_the_same_host():
     assert cases["speed_up"].dropna().to_dict() == {1: pytest.approx(40)}
 
 
+def test_an_impls_own_setting_keeps_its_speed_up_and_the_ops_setting_is_matched():
+    rows = [row("tiled", "cpu", wall_s=8e-4), row("tiled", params="tile=16", wall_s=2e-5)]
+    for power, wall_s in ((3, 1e-4), (9, 4e-4)):
+        rows += [row("pow", "cpu", params=f"power={power}", wall_s=wall_s)]
+        rows += [row("pow", params=f"power={power}", wall_s=1e-5)]
+    cases = standings(combined(*rows))
+    assert cases["speed_up"].dropna().tolist() == pytest.approx([40, 10, 40])
+    assert cases["place"].isna().all()
+
+
 def test_only_right_impls_and_tunings_of_the_same_work_are_ranked():
     cases = standings(
         combined(

@@ -33,12 +33,11 @@ def words(text, start):
     return next(" ".join(line.split()) for line in text.splitlines() if line.startswith(start))
 
 
-def test_break_even_ceilings_and_fits_are_printed():
+def test_break_even_and_fits_are_printed():
     text = printed(sweep() + link([4, 2**10, 2**20, 2**30]))
     assert words(text, "add float32").endswith("16 KiB to 64 KiB 256 KiB to 1 MiB * 1 at 256 MiB *")
     assert "* Transfer times interpolated." in " ".join(text.split())
     assert words(text, "cuda upload") == "cuda upload pageable 10.0 µs 10.0 GB/s 0%"
-    assert "memory 2,978 GB/s" in " ".join(text.split())
 
 
 def test_without_transfers_the_way_to_measure_them_is_named():
@@ -52,10 +51,11 @@ def test_a_device_that_stays_behind_is_not_in_this_range():
     assert words(text, "add float32").endswith("not in this range * never at 256 MiB")
 
 
-def test_a_ceiling_that_no_case_reached_is_said_to_be_so():
-    text = " ".join(printed([*sweep(), row("matmul", "cuda", "256x256x256")]).split())
-    assert "compute float32 not reached" in text
-    assert "peak_flops" in text
+def test_only_long_cases_far_from_a_ceiling_that_was_reached_are_listed():
+    rows = [row("add", shape=2**26, time_s=3e-4), row("dot", shape=2**26, time_s=12e-4)]
+    rows += [row("scale", shape=2**16), row("matmul", shape="1024x1024x1024", time_s=1e-3)]
+    (line,) = (line for line in printed(rows).splitlines() if "/cuda/" in line)
+    assert line.split() == ["dot/cuda/kernel/float32/67108864", "memory", "25%"]
 
 
 def test_nothing_is_printed_without_the_rows_for_it():

@@ -45,6 +45,11 @@ def test_the_verdict_leads_then_the_environment_then_the_worst_cases(mixed, rend
     assert places == sorted(places)
 
 
+@pytest.mark.parametrize("flag", ["throttled", "unchecked", "above-peak", "clock-mismatch"])
+def test_a_new_reason_to_doubt_the_times_is_listed_as_a_change(flag):
+    assert "no → yes" in printed(print_table, gate(rounds(), rounds(flags=flag)))
+
+
 def test_few_rounds_are_called_weaker_and_a_long_list_is_cut_short():
     before = [row for case in range(50) for row in rounds(f"case{case}", [1])]
     text = printed(print_table, gate(before, [row | {"time_s": 1} for row in before]))
@@ -74,6 +79,25 @@ def test_junit_fails_exactly_when_the_gate_does(mixed):
     assert counts(gate([], [])) == [1, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("rows", "reasons", "code"),
+    [
+        (rounds(), [], 0),
+        (rounds() + failure(COPY, "wrong"), [], 3),
+        (rounds(max_time_s=1) + failure(COPY, "crashed"), [], 4),
+        (failure(status="skipped"), [], 4),
+        ([], [], 4),
+        (rounds(), ["cuda is absent."], 4),
+    ],
+)
+def test_no_format_is_green_for_a_run_without_a_baseline_that_failed(rows, reasons, code):
+    found = compare(None, frame(rows), GateOptions()).incomplete(reasons)
+    suite = ElementTree.fromstring(to_junit(found))
+    assert int(suite.get("failures")) + int(suite.get("errors")) == bool(code)
+    assert json.loads(to_json(found))["exit_code"] == code
+    assert ("PASS" in printed(print_table, found) + to_markdown(found)) == (not code)
+
+
 def test_names_stay_text_in_every_format():
     before = [row for name in NAMES for row in rounds(name, device=name, host="h")]
     after = [row for name in NAMES for row in failure(name, device=name, host="h", reason=name)]
@@ -84,7 +108,11 @@ def test_names_stay_text_in_every_format():
     assert "=1+1" not in cells
     assert set(map(unguard, cells)) == set(NAMES)
     tests = ElementTree.fromstring(to_junit(found)).iter("testcase")
-    assert {test.get("name") for test in tests} == {*NAMES[:-1], r"\x1b[31mx", "any case compared"}
+    assert {test.get("name") for test in tests} == {
+        *NAMES[:-1],
+        r"\x1b[31mx",
+        "No case has a time on both sides",
+    }
     assert not any(raw in to_markdown(found) for raw in ("<b>", "a|b", "\x1b"))
     fleet = assess_fleet(frame(after), FleetOptions())
     for text in (printed(print_table, found), printed(print_fleet, fleet)):

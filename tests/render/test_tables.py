@@ -56,6 +56,12 @@ def test_no_number_is_cut_however_crowded_the_table(width):
     assert "…" not in text
 
 
+def test_cubes_read_alike_and_transfers_name_no_impl():
+    text = printed([row("matmul", shape=f"{n}x{n}x{n}") for n in (256, 1024)])
+    assert "256^3" in text and "1024^3" in text
+    assert "kernel" not in printed([row("upload"), row("alloc")])
+
+
 def test_a_case_wrong_in_one_round_shows_its_reason_and_no_speed():
     wrong = row(status="wrong", reason="out[7] is 0, not 1.5", gb_per_s=777.0)
     text = printed([row(time_s=123e-6), wrong, row(time_s=123e-6)])

@@ -15,6 +15,7 @@ from gpubench.render.console import printable
 from gpubench.render.gate import wording
 from gpubench.store.cells import guard
 
+_RED = {ExitCode.REGRESSION: "failure", ExitCode.WRONG: "failure", ExitCode.INCOMPLETE: "error"}
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -51,11 +52,10 @@ def to_junit(comparison: Comparison) -> bytes:
     suite = ElementTree.Element("testsuite", name="gpubench")
     for row in wording.titled(comparison.cases, comparison.cases):
         _add_test(suite, row)
-    if not (comparison.compared or comparison.floors_only):
-        test = ElementTree.SubElement(
-            suite, "testcase", classname="gpubench", name="any case compared"
-        )
-        ElementTree.SubElement(test, "error", message=wording.notes(comparison)[0])
+    for problem, code in comparison.problems.items():
+        name = _xml(problem.partition(". ")[0])
+        test = ElementTree.SubElement(suite, "testcase", classname="gpubench", name=name)
+        ElementTree.SubElement(test, _RED[code], message=_xml(problem))
     suite.set("tests", str(len(suite)))
     for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
@@ -68,7 +68,7 @@ def _add_test(suite: ElementTree.Element, row: wording.Row) -> None:
     names = {"classname": _xml(row["device"]), "name": _xml(row["title"])}
     test = ElementTree.SubElement(suite, "testcase", names)
     if row["exit_code"]:
-        tag = "error" if row["exit_code"] == ExitCode.INCOMPLETE else "failure"
+        tag = _RED[row["exit_code"]]
     elif (
         row["verdict"] in (Verdict.NEW, Verdict.MISSING, Verdict.UNCLEAR) and row["floor"] != "met"
     ):

@@ -9,13 +9,13 @@ from dataclasses import asdict
 from rich.console import Console
 
 from gpubench.analysis.change import Verdict
-from gpubench.analysis.environment import Difference
 from gpubench.analysis.fleet import Fleet, Health
 from gpubench.analysis.peers import OVERALL
 from gpubench.errors import ExitCode
 from gpubench.render.gate import wording
 from gpubench.render.gate.data import records
 from gpubench.render.gate.terminal import print_entry, print_headline, print_list, print_paragraphs
+from gpubench.render.tables.layout import counted
 from gpubench.units import format_seconds
 
 _OUTCOMES = wording.OUTCOMES | {ExitCode.REGRESSION: "SLOW"}
@@ -25,8 +25,8 @@ _PASSES_SHOWN = 16
 
 def print_fleet(fleet: Fleet, console: Console) -> None:
     counts = ", ".join(f"{count:,} {name}" for name, count in fleet.counts.items() if count)
-    size = wording.counted(len(fleet.devices), "device")
-    hosts = wording.counted(fleet.devices["host"].nunique(), "host")
+    size = counted(len(fleet.devices), "device")
+    hosts = counted(fleet.devices["host"].nunique(), "host")
     summary = f"{size} on {hosts}{counts and '; '}{counts}"
     print_headline(console, _OUTCOMES[fleet.exit_code], summary, fleet.exit_code)
     print_list(console, "Incomplete", fleet.problems)
@@ -39,7 +39,11 @@ def print_fleet(fleet: Fleet, console: Console) -> None:
         if device["verdict"] == Health.PASS:
             passes.append((device, findings[card]))
         else:
-            details = [device["reason"], *_case_lines(findings[card]), _unlike(device)]
+            details = [
+                device["reason"],
+                *_case_lines(findings[card]),
+                wording.unlike_peers(device["differences"]),
+            ]
             print_entry(console, device["verdict"], device["title"], details)
     _print_passes(console, passes)
 
@@ -73,7 +77,9 @@ def _print_passes(console: Console, passes: list[tuple[wording.Row, list[wording
     else:
         print_paragraphs(console, [f"{len(passes):,} devices pass; --format json lists them."])
     unlike = [
-        f"{device['title']}: {_unlike(device)}" for device, _ in passes if device["differences"]
+        f"{device['title']}: {wording.unlike_peers(device['differences'])}"
+        for device, _ in passes
+        if device["differences"]
     ]
     print_list(console, "Pass, but set up unlike their peers", wording.first_few(unlike))
     near = sorted(
@@ -85,7 +91,7 @@ def _print_passes(console: Console, passes: list[tuple[wording.Row, list[wording
 
 
 def _title(device: wording.Row, mixed_models: bool) -> str:
-    name = wording.card_name(device["device"], device["host"], device["device_id"])
+    name = wording.card_name(device["host"], device["device"], device["device_id"])
     return f"{name} ({device['device']})" if mixed_models and device["device_id"] else name
 
 
@@ -107,8 +113,3 @@ def _case_line(row: wording.Row) -> str:
     else:
         finding = f"{wording.label(row)}."
     return f"{row['case']}: {finding} {row['reason']}".strip()
-
-
-def _unlike(device: wording.Row) -> str:
-    found: list[Difference] = device["differences"]
-    return "; ".join(f"{each.setting} {each.found} (peers: {each.usual})" for each in found)

@@ -26,7 +26,7 @@ def to_markdown(comparison: Comparison) -> str:
             "Too noisy for their threshold, with the smallest slowdown they could show",
             wording.noisy_lines(comparison),
         ),
-        *wording.notes(comparison),
+        *map(markdown.escape, wording.notes(comparison)),
     ]
     return "\n\n".join(block.rstrip("\n") for block in blocks if block) + "\n"
 

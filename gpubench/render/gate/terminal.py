@@ -1,5 +1,6 @@
 """A comparison in a terminal."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from gpubench.render.console import plain, printable
 from gpubench.render.gate import wording
 
 LABEL_WIDTH = 11
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([mµn]?s|GB/s|GFLOP/s)\b)")
 _LABEL_STYLES = {"faster": "green", "pass": "green", "unclear": "yellow"}
 
 
@@ -67,8 +69,9 @@ def _print_wrapped(console: Console, text: str, first: int, later: int) -> None:
 
 
 def _wrapped(console: Console, text: str, first: int, later: int) -> list[str]:
-    """Keys and ids are never broken, so that they can be searched for."""
+    """Keys and ids stay whole, so that they can be searched for, and figures keep their units."""
     wrapper = textwrap.TextWrapper(
         console.width, " " * first, " " * later, break_long_words=False, break_on_hyphens=False
     )
-    return [line for part in printable(text).splitlines() for line in wrapper.wrap(part)]
+    parts = _BEFORE_A_UNIT.sub("\0", printable(text)).splitlines()
+    return [line.replace("\0", " ") for part in parts for line in wrapper.wrap(part)]

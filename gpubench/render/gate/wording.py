@@ -8,10 +8,12 @@ import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, ERRATIC_THRESHOLD, Verdict
 from gpubench.analysis.compare import Comparison
+from gpubench.analysis.environment import Difference
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.severity import is_notable
-from gpubench.analysis.tally import CARD
 from gpubench.errors import ExitCode
 from gpubench.model import Status
+from gpubench.render.tables.layout import counted
 from gpubench.units import format_seconds
 
 Row = dict[Any, Any]
@@ -35,6 +37,8 @@ def headline(comparison: Comparison) -> str:
     parts += [f"{counted(floors[state], 'floor')} {state}" for state in states]
     if not (comparison.compared or comparison.floors_only):
         parts.insert(0, "0 cases compared")
+    elif comparison.problems:
+        parts.append(f"{counted(len(comparison.problems), 'problem')} in the run")
     return ", ".join(parts) or "no floors to check"
 
 
@@ -42,7 +46,7 @@ def environment_lines(comparison: Comparison) -> list[str]:
     everywhere = len(_cards(comparison.cases))
     lines = []
     for change, cards in comparison.environment.items():
-        names = sorted({card_name(card.device, card.host, card.device_id) for card in cards})
+        names = sorted({card_name(card.host, card.device, card.device_id) for card in cards})
         where = f" on {names[0] if len(names) == 1 else counted(len(names), 'device')}"
         lines.append(f"{change.setting}: {change.usual} → {change.found}{where * (everywhere > 1)}")
     return first_few(lines, _SHOWN_OF_A_KIND)
@@ -91,13 +95,12 @@ def noisy_lines(comparison: Comparison) -> list[str]:
 
 def notes(comparison: Comparison) -> list[str]:
     cases, counts = comparison.cases, comparison.counts
+    problems = first_few(list(comparison.problems))
     if comparison.floors_only:
-        return []
+        return problems
     unclear = cases[cases["verdict"] == Verdict.UNCLEAR]
     missing = cases[cases["verdict"] == Verdict.MISSING]
     advice = {
-        "No case has a time on both sides. Check that both ran the same config on the same "
-        "device, and that its cases were not skipped.": not comparison.compared,
         f"{counted(int(cases['weak'].sum()), 'case')} had under {ENOUGH_ROUNDS} rounds on a side. "
         "The verdict there is weaker: it rests on the threshold and the samples, and allocations "
         f"and transfers are slower only beyond {share(ERRATIC_THRESHOLD)}. "
@@ -114,7 +117,7 @@ def notes(comparison: Comparison) -> list[str]:
             counts[Verdict.NEW] and comparison.compared
         ),
     }
-    return [text for text, applies in advice.items() if applies]
+    return problems + [text for text, applies in advice.items() if applies]
 
 
 def label(row: Row) -> str:
@@ -147,12 +150,12 @@ def interval(row: Row) -> str:
     return f"{signed(row['low'])} to {signed(row['high'])}"
 
 
-def card_name(device: str, host: str, device_id: str) -> str:
+def card_name(host: str, device: str, device_id: str) -> str:
     return " ".join(filter(None, [host, device_id or device]))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
+def unlike_peers(found: Iterable[Difference]) -> str:
+    return "; ".join(f"{each.setting} {each.found} (peers: {each.usual})" for each in found)
 
 
 def share(fraction: float) -> str:

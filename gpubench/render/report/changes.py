@@ -60,7 +60,7 @@ def _listed(title: str, tone: Tone, lines: Sequence[str]) -> list[Notice]:
 
 
 def _card(row: wording.Row) -> str:
-    return wording.card_name(row["device"], row["host"], row["device_id"][:12])
+    return wording.card_name(row["host"], row["device"], row["device_id"][:12])
 
 
 def _charts(rows: Sequence[wording.Row], several: bool) -> list[Chart]:

@@ -5,12 +5,13 @@ from dataclasses import replace
 import pandas as pd
 
 from gpubench.analysis.environment import settings_by_card
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.typical import gpus_first
-from gpubench.render.gate.wording import counted, percent
+from gpubench.render.gate.wording import percent
 from gpubench.render.report.blocks import Section, Table, Tone, numbers, texts
 from gpubench.render.report.roofline import limit_columns
 from gpubench.render.report.subject import Subject
+from gpubench.render.tables.layout import counted
 from gpubench.units import format_seconds, three_digits
 
 _MOST_CASES = 12_000

@@ -26,6 +26,7 @@ from gpubench.render.report.blocks import (
     texts,
 )
 from gpubench.render.report.subject import names
+from gpubench.render.tables.layout import counted
 from gpubench.units import format_seconds
 
 _TONES: dict[str, Tone] = {
@@ -45,7 +46,7 @@ def is_fleet(cases: pd.DataFrame) -> bool:
 def fleet_verdict(fleet: Fleet) -> Notice:
     counts = ", ".join(f"{count:,} {name}" for name, count in fleet.counts.items() if count)
     passed, total = fleet.counts[Health.PASS], len(fleet.devices)
-    title = f"Fleet: {passed:,} of {wording.counted(total, 'device')} pass"
+    title = f"Fleet: {passed:,} of {counted(total, 'device')} pass"
     if fleet.exit_code == ExitCode.OK:
         return Notice(title, "good")
     return Notice(title, "bad", [f"{counts}.", *fleet.problems])
@@ -83,7 +84,7 @@ def _view(model: str, rows: list[wording.Row], column: str) -> View:
             variant=int(verdict == Health.FAILED),
             labels=[row["host"] for _, row in found] if _stands_out(verdict, found) else [],
             hover=[
-                f"{wording.card_name(model, row['host'], row['device_id'])}: "
+                f"{wording.card_name(row['host'], model, row['device_id'])}: "
                 f"{wording.signed(row[column])}"
                 for _, row in found
             ],
@@ -105,10 +106,6 @@ def _stands_out(verdict: str, devices: Sized) -> bool:
 
 def _devices(devices: pd.DataFrame) -> Table:
     verdicts = [str(verdict) for verdict in devices["verdict"]]
-    unlike = (
-        "; ".join(f"{each.setting} {each.found} (peers: {each.usual})" for each in found)
-        for found in devices["differences"]
-    )
     columns = [
         Column("Verdict", verdicts, tones=[_TONES[verdict] for verdict in verdicts]),
         texts("Host", devices["host"]),
@@ -116,7 +113,7 @@ def _devices(devices: pd.DataFrame) -> Table:
         texts("Id", devices["device_id"]),
         numbers("Median case", devices["change"], wording.signed),
         numbers("Worst case", devices["worst"], wording.signed),
-        texts("Unlike its peers", unlike, "prose"),
+        texts("Unlike its peers", map(wording.unlike_peers, devices["differences"]), "prose"),
         texts("Reason", devices["reason"], "prose"),
     ]
     return Table("Devices, worst first", columns, filter_hint="Filter by host or verdict", page=10)

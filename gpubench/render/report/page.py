@@ -13,7 +13,6 @@ from gpubench.analysis.compare import GateOptions, compare
 from gpubench.analysis.fleet import FleetOptions, assess_fleet
 from gpubench.analysis.typical import cards_by_model
 from gpubench.render.console import printable
-from gpubench.render.gate.wording import counted
 from gpubench.render.report.anonymous import anonymize
 from gpubench.render.report.blocks import Notice, Section, Series
 from gpubench.render.report.breakeven import break_even_section
@@ -26,6 +25,7 @@ from gpubench.render.report.roofline import roofline_section
 from gpubench.render.report.samples import samples_section
 from gpubench.render.report.subject import Subject
 from gpubench.render.report.summary import summary_section
+from gpubench.render.tables.layout import counted
 from gpubench.store.columns import COLUMNS
 from gpubench.version import __version__
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from gpubench.analysis.transfers import TRANSFER_OPS
+from gpubench.analysis.rows import TRANSFER_OPS
 from gpubench.render.report.blocks import Axis, Series, View
 from gpubench.units import format_bytes
 

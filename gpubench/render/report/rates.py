@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpubench.analysis.transfers import TRANSFER_OPS, fit_transfers
+from gpubench.analysis.rows import TRANSFER_OPS
+from gpubench.analysis.transfers import fit_transfers
 from gpubench.render.phrases import fit_texts
 from gpubench.render.report import plots
 from gpubench.render.report.blocks import (

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpubench.analysis.roofline import COMPUTE, LAUNCH, MEMORY
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.roofline import COMPUTE, LAUNCH, MEMORY, at_largest_size
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.typical import gpus_first
 from gpubench.render import phrases
 from gpubench.render.report import plots
@@ -23,13 +23,18 @@ from gpubench.render.report.blocks import (
     numbers,
     texts,
 )
-from gpubench.render.report.subject import Subject, size
+from gpubench.render.report.subject import Subject, rows_of, size
 from gpubench.units import format_seconds
 
 _LEAD = (
     "A case is bound by memory, by compute or by its launch: whichever ceiling leaves it the least "
     "room. The ceilings are the best that this profile measured on the device, by any backend."
 )
+_FORMATS = {MEMORY: phrases.byte_rate, COMPUTE: phrases.flop_rate, LAUNCH: format_seconds}
+_HOW_TO_REACH = {
+    MEMORY: "`add` at 128MB, cache cold",
+    COMPUTE: "`peak_flops` or a large library `matmul`",
+}
 
 
 def roofline_section(subject: Subject) -> Section:
@@ -109,15 +114,16 @@ def _hover(row: Any) -> str:
 
 
 def _ceilings(subject: Subject, roofs: pd.DataFrame) -> Table:
-    rows = list(roofs.itertuples())
+    rows = rows_of(roofs)
     values = [
-        ("" if row.reached else "not reached; best ") + phrases.ceiling_text(row) for row in rows
+        ("" if row.reached else "not reached; best ") + _FORMATS[row.bound](row.value)
+        for row in rows
     ]
     peak = np.where(roofs["bound"] == MEMORY, roofs["peak_gb_per_s"], roofs["peak_gflop_per_s"])
     of_peak = (roofs["value"] / peak).where(roofs["bound"] != LAUNCH)
     columns = [
         texts("Device", map(subject.card, rows)),
-        texts("Ceiling", map(phrases.ceiling_name, rows)),
+        texts("Ceiling", map(_ceiling_name, rows)),
         Column("Measured", values, "n", tones=["" if row.reached else "caution" for row in rows]),
         numbers("Of rated peak", of_peak, "{:.0%}".format),
         texts("Best case", roofs["case"]),
@@ -125,30 +131,36 @@ def _ceilings(subject: Subject, roofs: pd.DataFrame) -> Table:
     unreached = set(roofs.loc[~roofs["reached"], "bound"])
     sources = "; ".join(filter(None, roofs.loc[of_peak.notna(), "peak_source"].unique()))
     notes = [
-        phrases.unreached_note(unreached) if unreached else "",
+        _unreached_note(unreached) if unreached else "",
         f"Rated peaks: {sources.removesuffix('.')}." if sources else "",
     ]
     return Table("Ceilings", columns, " ".join(notes).strip())
 
 
+def _ceiling_name(roof: Any) -> str:
+    scope = {MEMORY: "", COMPUTE: roof.dtype, LAUNCH: roof.backend}[roof.bound]
+    return f"{roof.bound} {scope}".strip()
+
+
+def _unreached_note(bounds: set[str]) -> str:
+    fixes = "; ".join(
+        f"for {bound}, {fix}" for bound, fix in _HOW_TO_REACH.items() if bound in bounds
+    )
+    return (
+        "Not reached: no case was of the kind and size that finds this limit, so none is judged "
+        f"against it. To measure it, add to the sweep: {fixes}."
+    )
+
+
 def _largest(subject: Subject) -> Table:
-    cases = subject.plotted
-    line = [*CARD, "api", "op", "backend", "impl", "dtype", "params"]
-    largest = cases.sort_values(["flops", "size_bytes"]).drop_duplicates(line, keep="last")
-    judged = gpus_first(largest[largest["bound"] != ""].sort_values("share", kind="stable"))
+    judged = gpus_first(at_largest_size(subject.plotted))
     columns = [
         *subject.case_columns(judged),
         numbers("Time", judged["time_s"], format_seconds),
         *limit_columns(judged),
     ]
-    note = (
-        "Over 100% of the memory ceiling, the data came from a cache."
-        if (judged["share"] > 1.05).any()
-        else ""
-    )
     return Table(
         "Each op at its largest size: GPUs, then CPUs, furthest from the ceiling first",
         columns,
-        note,
         page=8,
     )

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from gpubench.analysis.roofline import ceilings, limits
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.standings import standings
-from gpubench.analysis.summary import CARD, combine_rounds
+from gpubench.analysis.summary import combine_rounds
 from gpubench.analysis.typical import typical_cards
 from gpubench.model import Flag
 from gpubench.render.phrases import card_names
@@ -99,8 +100,7 @@ class Subject:
 
 
 def size(row: Any) -> str:
-    first, *others = row.shape.split("x")
-    return f"{first}³" if others == [first, first] else figures.size(row)
+    return figures.size(row).replace("^3", "³")
 
 
 def rows_of(frame: pd.DataFrame) -> list[Any]:

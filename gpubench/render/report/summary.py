@@ -7,11 +7,9 @@ from typing import Any
 import pandas as pd
 
 from gpubench.analysis.roofline import COMPUTE
+from gpubench.analysis.rows import CARD, FAILURES
 from gpubench.analysis.standings import LINK, MEMORY, best_rates
-from gpubench.analysis.summary import CARD
 from gpubench.analysis.typical import cards_by_model, gpus_first
-from gpubench.model import Status
-from gpubench.render.gate.wording import counted
 from gpubench.render.phrases import byte_rate, flop_rate
 from gpubench.render.report import plots
 from gpubench.render.report.blocks import (
@@ -27,10 +25,9 @@ from gpubench.render.report.blocks import (
 )
 from gpubench.render.report.subject import Subject, rows_of, size
 from gpubench.render.tables.figures import MARKS, OTHER_MARK, share_of_peak
-from gpubench.render.tables.layout import some_of
+from gpubench.render.tables.layout import counted, some_of
 from gpubench.units import format_seconds
 
-_FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT, Status.ERROR)
 _MOST_FAILURES = 1000
 
 
@@ -119,7 +116,7 @@ def _split(quantity: str) -> tuple[str, str]:
 
 def _failures(subject: Subject) -> Table:
     cases = subject.cases
-    failed = pd.concat([cases[cases["status"] == status] for status in _FAILURES])
+    failed = pd.concat([cases[cases["status"] == status] for status in FAILURES])
     failed = failed.head(_MOST_FAILURES)
     status = texts("Status", failed["status"])
     columns = [

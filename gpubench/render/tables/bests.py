@@ -6,8 +6,8 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
+from gpubench.analysis.rows import CARD
 from gpubench.analysis.standings import LINK, MEMORY, best_rates
-from gpubench.analysis.summary import CARD
 from gpubench.model import Status
 from gpubench.render.phrases import byte_rate, flop_rate
 from gpubench.render.tables import figures
@@ -94,7 +94,7 @@ def _best_row(best: Any) -> list[Text]:
         Text(number, "bold"),
         Text(unit),
         Text(share and f"{share} of peak"),
-        label(f"{work}, {best.backend} {best.impl}", "dim") + label(flags, "yellow"),
+        label(f"{work}, {best.backend} {best.impl}".strip(), "dim") + label(flags, "yellow"),
     ]
 
 

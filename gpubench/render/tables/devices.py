@@ -6,7 +6,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.rows import CARD
 from gpubench.model import BACKENDS
 from gpubench.render.tables.layout import counted, label, print_columns, print_wrapped, some_of
 

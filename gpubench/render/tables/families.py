@@ -9,7 +9,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from gpubench.analysis.summary import has_flag
+from gpubench.analysis.rows import has_flag
 from gpubench.model import Flag, Status
 from gpubench.render.tables import figures
 from gpubench.render.tables.grid import Cell, Column, Row, print_grid

@@ -11,7 +11,7 @@ from gpubench.units import format_bytes, three_digits
 
 MARKS: dict[str, tuple[str, str]] = {
     Flag.NOISY: ("n", "the samples scatter; try a quieter machine or more --rounds"),
-    Flag.THROTTLED: ("t", "the device lowered its clocks"),
+    Flag.THROTTLED: ("t", "the device ran below its top clock"),
     Flag.CONTENDED: ("o", "another process was computing on the card"),
     Flag.ABOVE_PEAK: ("!", "more than the hardware can do, so not to be trusted"),
     Flag.LAUNCH_BOUND: ("l", "mostly the cost of a launch"),
@@ -68,7 +68,7 @@ def size(case: Any) -> str:
     """An operand's bytes where they are a round figure, so that two shapes never read alike."""
     if case.op in ("launch", "peak_flops") and case.shape == "1":
         return ""
-    if cube := re.fullmatch(r"([0-9]{4,})x\1x\1", case.shape):
+    if cube := re.fullmatch(r"([0-9]+)x\1x\1", case.shape):
         return f"{cube[1]}^3"
     if not re.fullmatch(r"[0-9]{1,19}", case.shape):
         return str(case.shape)

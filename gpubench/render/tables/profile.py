@@ -3,6 +3,7 @@
 import pandas as pd
 from rich.console import Console
 
+from gpubench.analysis.rows import DRIVER_OPS
 from gpubench.analysis.standings import standings
 from gpubench.analysis.summary import combine_rounds
 from gpubench.model import Status
@@ -27,6 +28,7 @@ def print_profile(frame: pd.DataFrame, console: Console) -> None:
 
 def _print_sweep(frame: pd.DataFrame, console: Console) -> None:
     cases = devices.with_tags(standings(combine_rounds(frame)))
+    cases["impl"] = cases["impl"].mask(cases["op"].isin(DRIVER_OPS), "")
     ran = cases[cases["status"] != Status.SKIPPED]
     devices.print_run(frame, cases, console)
     if devices.is_fleet(ran):

@@ -4,7 +4,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from gpubench.analysis.summary import CARD
+from gpubench.analysis.rows import CARD, FAILURES
 from gpubench.model import Status
 from gpubench.render.console import plain
 from gpubench.render.tables.devices import card_name
@@ -12,13 +12,12 @@ from gpubench.render.tables.layout import counted, label, print_heading, print_w
 
 _MOST_REASONS = 20
 _MOST_LINES = 40  # of one reason
-_FAILURES = (Status.ERROR, Status.CRASHED, Status.TIMEOUT)
 
 
 def print_remarks(cases: pd.DataFrame, console: Console) -> None:
     cases = cases.assign(name=_names(cases))
     status = cases["status"]
-    failed = cases[status.isin(_FAILURES)]
+    failed = cases[status.isin(FAILURES) & (status != Status.WRONG)]
     failed = failed.assign(reason=(failed["status"] + ": " + failed["reason"]).str.rstrip(": "))
     _print_grouped("Wrong results", "bold red", cases[status == Status.WRONG], "reason", console)
     _print_grouped("Failed", "bold red", failed, "reason", console)
