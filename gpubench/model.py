@@ -171,6 +171,7 @@ class Result:
     first_call_s: float | None = None
     bytes: int | None = None
     flops: int | None = None
+    size_bytes: int | None = None  # of a user's op, whose arrays the plan cannot see
     input_bytes: int | None = None
     output_bytes: int | None = None
     gb_per_s: float | None = None

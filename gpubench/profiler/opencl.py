@@ -20,7 +20,7 @@ def _as_listed(handle: Any) -> Device:
     """With the name and the ids that it has in a run."""
     handles = devices.all_devices()
     ordinal = handles.index(handle) if handle in handles else 0  # a sub-device is not listed
-    return identify([devices._describe(ordinal, handle)])[0]
+    return identify([devices.describe(ordinal, handle)])[0]
 
 
 class QueueClock:

@@ -146,6 +146,7 @@ class Session:
 
     def _completed(self, result: Result, trial: Trial) -> Result:
         problem = trial.problem
+        largest = max(operand.nbytes for operand in problem.operands)
         right = result.status is Status.OK
         return replace(
             result,
@@ -155,6 +156,7 @@ class Session:
             else "",
             max_error=trial.verdict.max_error,
             tolerance=trial.verdict.tolerance,
+            size_bytes=None if problem.op.traits.builtin else largest,
             input_bytes=sum(operand.nbytes for operand in problem.inputs),
             output_bytes=sum(operand.nbytes for operand in problem.outputs),
         )

@@ -25,7 +25,7 @@ def list_devices() -> list[Device]:
     newest_first = sorted(enumerate(handles), key=lambda item: _release(item[1]), reverse=True)
     unique: dict[object, Device] = {}
     for ordinal, handle in newest_first:
-        device = _describe(ordinal, handle)
+        device = describe(ordinal, handle)
         # Two builds of PoCL give one processor different names.
         twin = handle.platform.name if device.kind == "cpu" else device.pci or handle.int_ptr
         if handle.available and handle.compiler_available:
@@ -42,7 +42,7 @@ def _release(handle: Any) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", handle.driver_version)[:2]]
 
 
-def _describe(ordinal: int, handle: Any) -> Device:
+def describe(ordinal: int, handle: Any) -> Device:
     is_pocl = handle.platform.name == "Portable Computing Language"
     return Device(
         backend="opencl",
