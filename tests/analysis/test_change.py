@@ -31,7 +31,8 @@ def times(factor, rounds=STEADY):
 
 @pytest.mark.parametrize("situation", SITUATIONS, ids=lambda s: f"{s.name}, {s.slowdown:+.0%}")
 def test_simulated_gates_meet_their_targets_with_and_without_further_rounds(situation):
-    assert all(holds(situation, share) for share in red_shares(situation, gates=100))
+    gates = min(1000, 20_000 // situation.cases)
+    assert all(holds(situation, share) for share in red_shares(situation, gates))
 
 
 def test_further_rounds_do_not_inflate_false_alarms():
