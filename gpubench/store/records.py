@@ -5,11 +5,11 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 from gpubench.errors import InputError
 from gpubench.model import Status
@@ -17,12 +17,12 @@ from gpubench.store.cells import samples_are_whole
 from gpubench.store.columns import COLUMNS
 
 ESSENTIAL = ("case", "device", "status", "time_s")
-MAX_LINE = 2**20  # characters
+MAX_LINE = 2**20  # bytes
 MAX_ROWS = 2_000_000
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
-_BLANK = _SEPARATORS + ' "\r'
-_QUOTED = re.compile(r'"[^"]*"')
+_BLANK = f'{_SEPARATORS} "\r'.encode()
+_QUOTED = re.compile(rb'"[^"]*"')
 _STATUSES = frozenset(Status)
 
 
@@ -34,8 +34,12 @@ class Block:
     separator: str
     header: tuple[str, ...]
     columns: tuple[str, ...]  # the header, less a last column that the caller leaves out
-    lines: list[str] = field(default_factory=list)
+    text: io.BytesIO = field(default_factory=io.BytesIO)
     rows: list[int] = field(default_factory=list)  # as a spreadsheet numbers them
+
+    def add(self, row: int, line: bytes) -> None:
+        self.text.write(line + b"\n")
+        self.rows.append(row)
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -49,18 +53,28 @@ codecs.register_error("gpubench-cp1252", _as_windows_text)
 
 def read_blocks(path: Path, without: Collection[str], warn: Callable[[str], None]) -> list[Block]:
     try:
-        with path.open("rb") as raw, _decoded(raw) as text:
-            return _Scanner(path, text, without, warn).scan()
+        with _lines(path) as lines:
+            return _Scanner(path, lines, without, warn).scan()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _decoded(raw: io.BufferedReader) -> TextIO:
-    start = raw.peek()
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return io.TextIOWrapper(raw, "utf-16", "replace")
-    newline = None if b"\r" in start else "\n"  # translating line ends triples the time to read
-    return io.TextIOWrapper(raw, "utf-8", "gpubench-cp1252", newline)
+@contextmanager
+def _lines(path: Path) -> Iterator[Iterator[bytes]]:
+    """Left as bytes where that will do, since decoding triples the time to read them."""
+    with io.BufferedReader(io.FileIO(path), 2**17) as file:
+        start = file.peek()
+        is_wide = start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        if not is_wide and b"\r" not in start:
+            yield iter(partial(file.readline, MAX_LINE), b"")
+            return
+        codec = ("utf-16", "replace") if is_wide else ("utf-8", "gpubench-cp1252")
+        with io.TextIOWrapper(file, *codec) as text:
+            yield map(str.encode, iter(partial(text.readline, MAX_LINE), ""))
+
+
+def _decoded(line: bytes) -> str:
+    return line.decode("utf-8", "gpubench-cp1252")
 
 
 def _column_name(cell: str) -> str:
@@ -74,10 +88,15 @@ def _is_header(cells: list[str]) -> bool:
 
 class _Scanner:
     def __init__(
-        self, path: Path, text: TextIO, without: Collection[str], warn: Callable[[str], None]
+        self,
+        path: Path,
+        lines: Iterator[bytes],
+        without: Collection[str],
+        warn: Callable[[str], None],
     ) -> None:
         self.path = path
-        self.lines: Iterator[str] = iter(partial(text.readline, MAX_LINE), "")
+        self.raw_lines = lines
+        self.lines = map(_decoded, lines)
         self.without = without
         self.warn = warn
         self.blocks: list[Block] = []
@@ -95,7 +114,7 @@ class _Scanner:
     def _find_first_header(self) -> None:
         for line in islice(self.lines, MAX_TITLE_ROWS + 1):
             self.row += 1
-            if "\0" in line or len(line) == MAX_LINE:
+            if "\0" in line or len(line.encode()) >= MAX_LINE:
                 break
             if self._take_header(line):
                 return
@@ -108,34 +127,34 @@ class _Scanner:
     def _take_plain_rows(self) -> str:
         """The quick way with well-formed rows. Returns the first other line, or "" at the end."""
         block = self.blocks[-1]
-        separator, separators = block.separator, len(block.columns) - 1
-        drops_last = len(block.columns) < len(block.header)
-        for line in self.lines:
+        separator, separators = block.separator.encode(), len(block.columns) - 1
+        header, drops_last = self.header_line.encode(), len(block.columns) < len(block.header)
+        newline, quote = b'\n"'
+        for line in self.raw_lines:
             self.row += 1
             if self.row > MAX_ROWS:
                 raise self._refusal(f"a profile may have {MAX_ROWS:,} rows. Split it")
             end = line.rfind(separator) if drops_last else -1
             kept = line[:end]
-            unquoted = _QUOTED.sub("", kept) if '"' in kept else kept
+            unquoted = _QUOTED.sub(b"", kept) if quote in kept else kept
             if (
                 self.short_row
-                or line[-1] != "\n"
+                or line[-1] != newline
                 or unquoted.count(separator) != separators
-                or '"' in unquoted
-                or line.find('"', end) >= 0
-                or "\0" in kept
-                or "time_s" in kept  # a header
+                or quote in unquoted
+                or line.find(quote, end) >= 0
+                or 0 in kept
+                or kept.find(b"time_s") >= 0  # a header
                 or not kept.lstrip(_BLANK)
-                or line.endswith(self.header_line)
+                or line.endswith(header)
             ):
-                return line
-            block.lines.append(kept)
-            block.rows.append(self.row)
+                return _decoded(line)
+            block.add(self.row, kept if kept.isascii() else _decoded(kept).encode())
         return ""
 
     def _take_unusual(self, line: str) -> None:
-        if len(line) == MAX_LINE:
-            raise self._refusal(f"a row may have {MAX_LINE:,} characters")
+        if len(line.encode()) >= MAX_LINE:
+            raise self._refusal(f"a row may have {MAX_LINE:,} bytes")
         # `cat` puts the next file's header right behind a last row that has no line break.
         front = line.removesuffix(self.header_line).rstrip("\ufeff")
         if line.endswith(self.header_line) and front.strip():
@@ -178,8 +197,8 @@ class _Scanner:
         if "\0" in text:
             raise self._refusal("it holds a zero byte, so the file is damaged. Remove the row")
         cells = (cells + [""] * width)[: len(block.columns)]
-        block.lines.append(block.separator.join('"' + c.replace('"', '""') + '"' for c in cells))
-        block.rows.append(self.row)
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
+        block.add(self.row, block.separator.join(quoted).encode())
 
     def _split(self, line: str, separator: str, more: Iterator[str]) -> tuple[list[str], str]:
         """The cells and the text of the row that begins with this line."""

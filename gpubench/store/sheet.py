@@ -126,10 +126,10 @@ class Sheet:
         numbers = {position for name, position in self._positions.items() if name in as_numbers}
         used = list(self._positions.values())
         empty: dict[Any, list[str]] = {position: ["", "nan"] for position in numbers}
-        text = "\n".join(line for block in self.blocks for line in block.lines)
+        text = b"".join(block.text.getvalue() for block in self.blocks)
         try:
             table = pd.read_csv(
-                io.BytesIO(text.encode()),
+                io.BytesIO(text),
                 sep=self.blocks[0].separator,
                 header=None,
                 names=range(len(self.blocks[0].columns)),
