@@ -40,6 +40,7 @@ class Limits:
     shares_host_memory: bool = False
     max_binding_bytes: int | None = None  # where a kernel sees less of a buffer than there is
     alignment: int = ALIGNMENT  # of a span that a kernel is given
+    batch_s: float = 1e-3  # long enough that a batch's fixed cost, a few microseconds, is lost
     batch_calls: int = 256  # how many launches are worth queueing for one sample
 
 

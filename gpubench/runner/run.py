@@ -64,6 +64,7 @@ def execute(
         *_unfinished_hosts(session.supervisor, schedule, frame),
         *_missing_results(schedule, frame, options.expect_gpus),
     ]
+    comparison = comparison.incomplete([*schedule.problems, *problems])
     code = exit_code(set(frame["status"]), incomplete=bool(problems or schedule.problems))
     paths = [profile.path for profile in profiles.values() if profile.path]
     notes = session.supervisor.notes()

@@ -12,8 +12,6 @@ from gpubench.backends.base import Backend, Batch, Call, Reading, host_batch
 from gpubench.model import Flag, Result, Status
 from gpubench.worker.sampling import ImpossibleClock, Samples, sample, seconds_each
 
-# Long enough that a batch's fixed cost, a few microseconds, is lost in it.
-_BATCH_S = 1e-3
 _WALL_CALLS = 11
 
 
@@ -123,14 +121,14 @@ class _Timing:
         return median(seconds)
 
     def _operations_a_batch(self, wall_s: float) -> int:
-        workload = self._workload
+        workload, batch_s = self._workload, self._backend.limits.batch_s
         most = max(1, self._backend.limits.batch_calls // len(workload.calls(0)))
         most = most if workload.repeatable else min(most, workload.sets)
-        count = min(math.ceil(_BATCH_S / wall_s), most)
+        count = min(math.ceil(batch_s / wall_s), most)
         if 1 < count < most:  # a call's wait is no part of a batch, so more may fit
             trial = self._batch([next(self._sets) for _ in range(count)])
             seconds = self._take(trial, count) or wall_s
-            count = min(math.ceil(_BATCH_S / seconds), most)
+            count = min(math.ceil(batch_s / seconds), most)
         return count
 
     def _batches(self, count: int) -> list[tuple[Batch, int]]:

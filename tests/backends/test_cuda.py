@@ -20,7 +20,6 @@ AWKWARD = Path(__file__).with_name("awkward_ops.py")
     [
         ("allocates", None),
         ("refuses_capture", None),
-        ("default_stream", None),
         ("waits", Flag.SYNCHRONIZES),
         ("reads_back", Flag.SYNCHRONIZES),
         ("other_stream", Flag.OTHER_STREAM),
@@ -33,6 +32,13 @@ def test_an_awkward_callable_is_never_timed_too_short(timer, impl, flag, n):
     assert result.status is Status.OK, result.reason
     assert result.clock == ("host" if flag else "device"), result.flags
     assert flag is None or flag in result.flags
+    assert result.time_s > 0.5 * plain.time_s
+
+
+@pytest.mark.parametrize("n", [1 << 14, 1 << 24])
+def test_work_on_the_default_stream_is_waited_for_by_either_clock(timer, n):
+    plain = timer.run("add", (n,), impl="plain", file=AWKWARD, cache="warm")
+    result = timer.run("add", (n,), impl="default_stream", file=AWKWARD, cache="warm")
     assert result.time_s > 0.5 * plain.time_s
 
 

@@ -126,6 +126,13 @@ def test_a_missed_floor_fails_a_plain_run_and_limits_are_stored(tmp_path):
     assert "<failure" in (tmp_path / "gate.xml").read_text()
 
 
+def test_junit_is_not_green_when_the_run_is_incomplete(tmp_path):
+    flags = ["--expect-gpus", 99, "--junit", "gate.xml", "-o", "r.csv"]
+    done = command("run", write_config(tmp_path), *flags, cwd=tmp_path)
+    assert done.returncode == 4
+    assert "GPUs expected" in (tmp_path / "gate.xml").read_text()
+
+
 def test_a_gate_prints_only_its_data_and_cases_left_out_are_not_missing(tmp_path):
     config = write_config(tmp_path, sizes=[1, 2])
     command("run", config, "-o", "main.csv", cwd=tmp_path)

@@ -178,4 +178,5 @@ def _limits(device: Device) -> Limits:
             name for name, since in _HALVES_SINCE.items() if capability >= since
         ),
         shares_host_memory=device.kind == "integrated",
+        batch_s=2e-3,  # a replay costs the host nothing, so there is time for longer ones
     )
