@@ -24,6 +24,9 @@ Mask = NDArray[np.bool_]
 ENOUGH_ROUNDS = 3
 # With fewer rounds, allocations and transfers count as changed only beyond this.
 ERRATIC_THRESHOLD = 0.4
+# They have two or more speeds, each process keeps to one of them, and five rounds can all
+# draw the same one. So their noise between rounds is taken to be at least this.
+_ERRATIC_NOISE = 0.04
 
 _FALSE_ALARMS_ALL_ROUNDS = 0.008
 _FALSE_ALARMS_STRAYS_ASIDE = 0.007
@@ -111,6 +114,9 @@ def judge(
     shift = np.log(candidate.median / baseline.median)
     low = _least_slowdown(baseline, candidate, weak, gate_cases, excess)
     high = -_least_slowdown(candidate, baseline, weak, gate_cases, -excess)
+    doubt = _erratic_margin(baseline, candidate, gate_cases)
+    low = np.where(erratic & ~weak, np.minimum(low, shift - doubt), low)
+    high = np.where(erratic & ~weak, np.maximum(high, shift + doubt), high)
     change = candidate.median / baseline.median - 1
 
     # The median of two rounds is no defence against a stray one, so there each must agree.
@@ -151,6 +157,12 @@ def _least_slowdown(
         logs = before.logs(cases), after.logs(cases)
         bound[cases] = _bound_from_rounds(*logs, gate_cases, excess[cases])
     return bound
+
+
+def _erratic_margin(before: Rounds, after: Rounds, gate_cases: int) -> Floats:
+    """How far that noise alone may move the median, however alike these rounds happen to be."""
+    error = _MEDIAN_ERROR * _ERRATIC_NOISE * np.sqrt(1 / before.count + 1 / after.count)
+    return np.asarray(-ndtri(_FALSE_ALARMS_ALL_ROUNDS / gate_cases) * error)
 
 
 def _sample_margin(side: Rounds, cases: Mask, chance: float) -> Floats:

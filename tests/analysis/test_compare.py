@@ -178,3 +178,14 @@ def test_row_order_changes_nothing():
     assert len(set(first.cases["verdict"])) >= 3
     assert first.cases.equals(second.cases)
     assert first.environment == second.environment
+
+
+def test_a_transfer_whose_rounds_all_drew_its_slower_speed_is_not_slower():
+    """Unchanged transfers on an H100 take either about 90 or about 95 µs, by process."""
+    before, after = (89.6, 88.9, 89.5, 88.7, 90.2), (94.6, 94.7, 95.1, 95.6, 94.9)
+
+    def verdict(case, factor=1.0):
+        sides = frame(rounds(case, before)), frame(rounds(case, after, factor=factor))
+        return compare(*sides, GateOptions()).cases["verdict"].item()
+
+    assert (verdict(UPLOAD), verdict(UPLOAD, 1.1), verdict(ADD)) == ("unclear", "slower", "slower")

@@ -64,7 +64,9 @@ def _declare(
 
         def launch(n: int, *, itemsize: int, limits: Limits) -> Launch:
             # One 16-byte load a thread for each input keeps enough in flight to fill the bus.
-            threads = min(256, limits.max_group)
+            # Groups of 1,024 move large arrays 0.4 to 0.9% faster on an H100.
+            large = n * itemsize >= 64 << 20 and itemsize > 2 and not limits.is_cpu
+            threads = min(1024 if large else 256, limits.max_group)
             defines: dict[str, Any] = {
                 "EXPRESSION": (wgsl if limits.language == "wgsl" else "") or expression,
                 "INPUTS": len(made.inputs),
