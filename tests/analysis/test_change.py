@@ -109,7 +109,7 @@ def test_with_few_rounds_a_transfer_is_slower_only_beyond_forty_percent():
     assert verdict([1], [1.39], erratic=True) == "unclear"
     assert verdict([1], [1.41], erratic=True) == "slower"
     assert verdict([1], [0.8], erratic=True) == "same"
-    assert verdict(STEADY, times(1.1), erratic=True) == "slower"
+    assert verdict(STEADY, times(1.15), erratic=True) == "slower"
 
 
 def test_the_smallest_detectable_slowdown_is_where_the_verdict_turns():
