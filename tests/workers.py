@@ -40,6 +40,11 @@ def device_params(backends=BACKENDS):
     return params
 
 
+def require_backends(*names):
+    for name in names:
+        require(name, inventory().devices(name), inventory().absent.get(name))
+
+
 def found(device):
     if isinstance(device, str):
         require(device, False, inventory().absent[device])

@@ -17,6 +17,7 @@ from gpubench.render.tables import print_profile
 from gpubench.store.reader import read_profiles
 from tests.cli_runner import COMMAND, ROOT, environment, gpubench
 from tests.profiler.scripts import profile, read_rows, write_script
+from tests.workers import require_backends
 
 
 def test_a_script_runs_as_under_python_and_its_regions_survive_its_exception(tmp_path):
@@ -108,6 +109,7 @@ def test_bad_paths_are_refused_before_anything_runs(tmp_path, monkeypatch, argum
 
 
 def test_the_example_gives_a_table_that_show_repeats_and_a_nested_trace(tmp_path):
+    require_backends("opencl")
     example = ROOT / "configs" / "profile_regions.py"
     result = gpubench("profile", "-o", "p.csv", "--trace", "t.json", example, 3, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -128,6 +130,7 @@ def test_the_example_gives_a_table_that_show_repeats_and_a_nested_trace(tmp_path
 
 
 def test_regions_cover_queued_work_on_opencl_and_webgpu(tmp_path):
+    require_backends("opencl", "webgpu")
     source = """
         import time
         import pyopencl as cl, wgpu
