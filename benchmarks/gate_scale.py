@@ -7,6 +7,7 @@ import csv
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -89,21 +90,25 @@ def _write(path: Path, rows: Iterable[Row]) -> Path:
 
 
 def _measure(output: Path, *args: object) -> tuple[int | None, float, int]:
-    """The command's exit code, seconds of CPU (which other work changes little) and peak bytes."""
-    peak = 0
+    """The exit code, seconds and peak bytes of the middle one of five runs."""
+    return sorted((_run(output, args) for _ in range(5)), key=lambda run: run[1])[2]
+
+
+def _run(output: Path, args: Iterable[object]) -> tuple[int | None, float, int]:
+    peak, start = 0, time.perf_counter()
     with output.open("wb") as file:
         process = psutil.Popen([sys.executable, "-m", "gpubench", *map(str, args)], stdout=file)
         while True:
-            peak, seconds = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
+            peak = max(peak, process.memory_info().rss)
             try:
-                return process.wait(0.02), seconds, peak
+                return process.wait(0.02), time.perf_counter() - start, peak
             except psutil.TimeoutExpired:
                 continue
 
 
 def _report(name: str, right: bool, seconds: float, peak: int, limit_s: float) -> bool:
     holds = right and seconds < limit_s and peak < 2**30
-    figures = f"{seconds:.1f} s of CPU (target {limit_s}), {peak / 2**20:.0f} MiB (target 1024)"
+    figures = f"{seconds:.1f} s (target {limit_s}), {peak / 2**20:.0f} MiB (target 1024)"
     print(f"{name}: {figures}, {'right' if right else 'WRONG'}: {'holds' if holds else 'FAILS'}")
     return holds
 

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +65,7 @@ class Comparison:
         """With what a run knows and its rows do not say, such as an absent backend."""
         return replace(self, problems=self.problems | dict.fromkeys(reasons, ExitCode.INCOMPLETE))
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         found = Counter(self.cases["verdict"].tolist())
         return {verdict.value: found[verdict] for verdict in Verdict}
@@ -95,10 +96,10 @@ def compare(
     before, after = tally(baseline), tally(candidate)
     if options.rules is not None and len(after.cases):
         options.rules.check_matched(sizes_by_case(before.cases, after.cases).items())
-    pairs = pair_cards(cards_of(before.cases), cards_of(after.cases), options.across_devices)
+    pairs = pair_cards(before.cards, after.cards, options.across_devices)
 
     cases = with_limits(after.cases, options.rules, options.threshold)
-    partner = _partners(before.cases, cases, pairs)
+    partner = _partners(before, after, pairs)
     cases = _judged(before, after, cases, partner, options)
     problems = _run_problems(cases) if floors_only else _gate_problems(cases)
     if floors_only:
@@ -132,12 +133,12 @@ def _run_problems(cases: pd.DataFrame) -> dict[str, ExitCode]:
     }
 
 
-def _partners(before: pd.DataFrame, after: pd.DataFrame, pairs: dict[Card, Card]) -> np.ndarray:
+def _partners(before: Tally, after: Tally, pairs: dict[Card, Card]) -> np.ndarray:
     """For each of the candidate's cases, its row among the baseline's timed ones, or -1."""
-    timed = before[before["rounds"] + before["contended"] > 0]
-    keys = zip(timed["case"].tolist(), cards_of(timed), strict=True)
-    rows = dict(zip(keys, timed.index.tolist(), strict=True))
-    wanted = zip(after["case"].tolist(), cards_of(after), strict=True)
+    keys = before.cases["case"].tolist()
+    timed = np.flatnonzero(before.cases["rounds"] + before.cases["contended"] > 0).tolist()
+    rows = {(keys[row], before.cards[row]): row for row in timed}
+    wanted = zip(after.cases["case"].tolist(), after.cards, strict=True)
     return np.array([rows.get((key, pairs.get(card, card)), -1) for key, card in wanted], np.intp)
 
 
@@ -235,8 +236,7 @@ def _command(key: str, config: str, device: str) -> str:
 
 
 def _settings(profile: pd.DataFrame, side: Tally) -> dict[Hashable, Settings]:
-    cards = cards_of(side.cases)
-    return settings_by_card(profile, [cards[row] for row in side.case_of_row.tolist()])
+    return settings_by_card(profile, [side.cards[row] for row in side.case_of_row.tolist()])
 
 
 def _environment(

@@ -1,11 +1,13 @@
 """A profile's rounds, gathered into one row for each case on each card."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from gpubench.analysis.change import ENOUGH_ROUNDS, Ints, Rounds
+from gpubench.analysis.pairing import Card, cards_of
 from gpubench.analysis.rows import DRIVER_OPS, IDENTITY, WORST_FIRST, has_flag
 from gpubench.model import BACKENDS, Flag, Status
 
@@ -29,6 +31,10 @@ class Tally:
     times: np.ndarray
     case_of_row: np.ndarray  # for each row of the profile, its row of `cases`
 
+    @cached_property
+    def cards(self) -> list[Card]:
+        return cards_of(self.cases)
+
     def rounds(self, rows: Ints) -> Rounds:
         start, count, noise, samples = (
             self.cases[name].to_numpy()[rows] for name in ("start", "rounds", "noise", "samples")
@@ -40,13 +46,13 @@ def tally(profile: pd.DataFrame) -> Tally:
     profile = profile.reset_index(drop=True)
     group = profile.groupby(IDENTITY).ngroup().to_numpy()
     status, reason = _outcomes(profile)
-    rank = status.map({name: rank for rank, name in enumerate(WORST_FIRST)}).to_numpy()
+    rank = pd.Index(WORST_FIRST).get_indexer(pd.Index(status))
     worst = _first_of_each(group, _text_order(profile["config"]), _text_order(reason), rank)
     cases = profile.loc[worst, [*IDENTITY, "device_type", "family", "config"]].assign(
         status=status.loc[worst], reason=reason.loc[worst]
     )
     cases = cases.reset_index(drop=True)
-    cases["backend"] = pd.Series(map(backend_of, cases["case"].tolist()), dtype=str)
+    cases["backend"] = pd.array([_backend_of(key) for key in cases["case"].tolist()], str)
 
     timed = (status == Status.OK).to_numpy()
     clean = timed & ~has_flag(profile, Flag.CONTENDED).to_numpy()
@@ -67,7 +73,7 @@ def is_erratic(cases: pd.DataFrame) -> np.ndarray:
     return np.array([key.startswith(ops) for key in cases["case"].tolist()], dtype=bool)
 
 
-def backend_of(key: str) -> str:
+def _backend_of(key: str) -> str:
     """Empty for a key that another tool made up."""
     parts = key.split("/", 4)
     return parts[1] if len(parts) == 5 and parts[1] in BACKENDS else ""

@@ -11,7 +11,7 @@ from gpubench.model import ITEM_BYTES
 from gpubench.store.checks import Columns
 from gpubench.store.sheet import Sheet
 
-_SHORTENED = re.compile(r"[^+]+\+.*")
+_SHORTENED = re.compile(r"[^+]++\+.*")
 AXES = ("op", "backend", "impl", "dtype", "shape", "params")
 _KEY = re.compile(
     r"([^/]+)/([^/]+)/([^/]+)/([^/]+)/([0-9]{1,19}(?:x[0-9]{1,19}){0,31})(?:/([^/=]+=.*))?", re.S

@@ -69,8 +69,7 @@ class Sheet:
         codes, distinct = self._texts[column]
         values: list[Any] = []
         try:
-            for cell in distinct:
-                values.append(convert(cell))
+            values.extend(map(convert, distinct))  # keeps those before a failure
         except ValueError as error:
             raise self.refusal(int(np.argmax(codes == len(values))), column, str(error)) from error
         return np.array(values, dtype)[codes]
