@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpubench.analysis.rows import TRANSFER_OPS
+from gpubench.analysis.rows import CARD, TRANSFER_OPS
 from gpubench.analysis.transfers import fit_transfers
 from gpubench.render.phrases import fit_texts
 from gpubench.render.report import plots
@@ -52,10 +52,18 @@ def transfers_section(subject: Subject) -> Section:
         "counts its bytes both ways. On the cpu backend it is a copy within host memory."
     )
     blocks: list[Block] = [
-        Charts(_charts(subject, cases), wide=True),
+        Charts(_charts(subject, _without_counts(cases)), wide=True),
         _fits(subject, fit_transfers(cases)),
     ]
     return Section("Transfers", "Transfers", lead, blocks)
+
+
+def _without_counts(cases: pd.DataFrame) -> pd.DataFrame:
+    """Times are per trip, so `count` splits a line only where one size has several."""
+    params = cases["params"].str.replace(r"(^|/)count=\d+", "", regex=True).str.lstrip("/")
+    joined = cases.assign(params=params)
+    several = joined.duplicated([*CARD, "backend", "api", "op", "shape", "params"]).any()
+    return cases if several else joined
 
 
 def _fits(subject: Subject, fits: pd.DataFrame) -> Table:

@@ -55,9 +55,8 @@ class Subject:
         """A path with the impl and params, where they are not the plain ones."""
         usual = "library" if row.backend == "cpu" else "kernel"
         impl = "" if row.impl == usual else row.impl
-        return " ".join(
-            filter(None, [self.path(row), impl, row.params.replace("host_memory=", "")])
-        )
+        params = row.params.replace("host_memory=", "").split("/")
+        return " ".join(filter(None, [self.path(row), impl, *params]))
 
     def device_column(self, rows: Iterable[Any]) -> Column:
         """Empty, and so left out, where the backend says which device it is."""

@@ -49,6 +49,23 @@ def test_a_sweep_gets_every_section_with_a_unit_on_every_axis():
     )
 
 
+@pytest.mark.parametrize(
+    ("counts", "lines"),
+    [
+        ({2**20: [32], 2**27: [2]}, {"cuda pageable": 2}),
+        ({2**20: [2, 32], 2**27: [2]}, {"cuda count=2 pageable": 2, "cuda count=32 pageable": 1}),
+    ],
+)
+def test_a_transfers_count_splits_its_line_only_where_a_size_has_several(counts, lines):
+    rows = [
+        row("upload", "cuda", size, size * 1e-10, params=f"count={count}/host_memory=pageable")
+        for size, found in counts.items()
+        for count in found
+    ]
+    (upload,) = views(sections(page_of(frame_of(rows)))["transfers"])
+    assert {series["name"]: len(series["x"]) for series in upload["series"]} == lines
+
+
 def test_a_case_that_was_ever_wrong_is_named_first_and_has_no_speed():
     fast = {"op": "add", "shape": 2**27, "time_s": 1.61e-4}
     rows = [row(**fast), row(**fast, round=2) | {"status": "wrong", "reason": "Element 7 is 0."}]
