@@ -10,9 +10,9 @@ from rich.table import Table
 
 from gpubench.analysis.breakeven import BreakEven, break_even
 from gpubench.analysis.roofline import COMPUTE, MEMORY, at_largest_size, ceilings, limits
-from gpubench.analysis.rows import CARD
+from gpubench.analysis.rows import CARD, DRIVER_OPS
 from gpubench.analysis.summary import combine_rounds
-from gpubench.analysis.transfers import fit_transfers
+from gpubench.analysis.transfers import fit_transfers, transfer_rows
 from gpubench.analysis.typical import gpus_first, typical_cards
 from gpubench.render import phrases
 from gpubench.render.console import plain
@@ -23,6 +23,10 @@ _SIZES_OF_A_SWEEP = 4
 _NEAR_THE_CEILING = 0.7
 _SHORTEST_S = 50e-6
 _MOST_LIMITS = 8
+_NO_ANSWER = (
+    "No break-even: nothing timed on the cpu was also timed on {}. Only cpu and cuda have "
+    "library impls; for any backend, try `gpubench run --op matmul,add --breakeven`."
+)
 
 
 def print_answers(frame: pd.DataFrame, console: Console) -> None:
@@ -63,7 +67,8 @@ def _print_fits(cases: pd.DataFrame, names: phrases.CardNames, console: Console)
 
 
 def _print_break_even(cases: pd.DataFrame, names: phrases.CardNames, console: Console) -> None:
-    answers = [answer for answer in break_even(cases) if _was_asked(answer)]
+    known = break_even(cases)
+    answers = [answer for answer in known if _was_asked(answer)]
     by_device: dict[str, list[BreakEven]] = defaultdict(list)
     for answer in answers:
         kind = ", a CPU device" if answer.device_type == "cpu" else ""
@@ -76,6 +81,18 @@ def _print_break_even(cases: pd.DataFrame, names: phrases.CardNames, console: Co
         _print_table(f"Break-even against the CPU: {device}", headings, rows, console)
     if answers:
         console.print(plain(" ".join(phrases.break_even_notes(answers)), "dim"))
+    elif not known and (backends := _unanswered(cases)):
+        console.print()
+        console.print(plain(_NO_ANSWER.format(" or ".join(backends))))
+
+
+def _unanswered(cases: pd.DataFrame) -> list[str]:
+    """The backends that have a break-even's transfers, beside work that the CPU did."""
+    on_cpu = cases["backend"] == "cpu"
+    if cases.loc[on_cpu, "op"].isin(DRIVER_OPS).all():
+        return []
+    transfers = transfer_rows(cases[~on_cpu])
+    return sorted(set(transfers.loc[transfers["host_memory"] == "pageable", "backend"]))
 
 
 def _label(answer: BreakEven, usual_impl: str) -> str:

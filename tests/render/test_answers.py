@@ -46,6 +46,14 @@ def test_without_transfers_the_way_to_measure_them_is_named():
     assert "--breakeven" in text
 
 
+def test_transfers_without_the_devices_own_cases_say_why_there_is_no_answer():
+    on_cpu = [row("add", "cpu")]
+    transfers = link([4, 2**30])
+    assert "No break-even: nothing timed on the cpu" in printed(on_cpu + transfers)
+    assert "No break-even" not in printed(transfers)
+    assert "No break-even" not in printed([*on_cpu, row("add", "cuda"), *transfers[:2]])
+
+
 def test_a_device_that_stays_behind_is_not_in_this_range():
     text = printed(sweep(wall_s=1.0) + link([4, 2**30]))
     assert words(text, "add float32").endswith("not in this range * never at 256 MiB")
