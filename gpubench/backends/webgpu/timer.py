@@ -45,15 +45,20 @@ class Timer:
         self._device.queue.submit([commands])
         self._device.queue.on_submitted_work_done_sync()
         host_s = time.perf_counter() - start
-        # Metal's timestamps are not ready until the pass has completed.
-        encoder = self._device.create_command_encoder()
-        encoder.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
-        encoder.copy_buffer_to_buffer(self._resolved, 0, self._readable, 0, 16)
-        self._device.queue.submit([encoder.finish()])
+        return Reading(host_s, self._ticks() * self._tick_s)
+
+    def _ticks(self) -> int:
+        """Of a pass that has completed: until then, Metal's timestamps are not ready."""
+        # In one encoder, Vulkan may copy before it resolves, and so give the previous pass's time
+        # (gfx-rs/wgpu#6406).
+        resolving, copying = (self._device.create_command_encoder() for _ in range(2))
+        resolving.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
+        copying.copy_buffer_to_buffer(self._resolved, 0, self._readable, 0, 16)
+        self._device.queue.submit([resolving.finish(), copying.finish()])
         self._readable.map_sync(wgpu.MapMode.READ)
         first, last = np.frombuffer(self._readable.read_mapped(), np.uint64).tolist()
         self._readable.unmap()
-        return Reading(host_s, (last - first) * self._tick_s)
+        return int(last - first)
 
 
 def _tick_nanoseconds(queue: Any) -> float:
