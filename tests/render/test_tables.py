@@ -35,6 +35,13 @@ def test_four_backends_stand_side_by_side_with_every_figure():
     assert "Peaks are from 132 SMs at 1,980 MHz." in text
 
 
+def test_a_best_rate_names_the_settings_that_limit_it():
+    text = words(
+        printed([row("download", shape=2**28, time_s=0.02, params="host_memory=pageable")])
+    )
+    assert "link 13.4 GB/s download 256 MiB host_memory=pageable, cuda" in text
+
+
 @pytest.mark.parametrize("width", [60, 80, 160])
 def test_no_number_is_cut_however_crowded_the_table(width):
     rows, times = [], range(101, 113)

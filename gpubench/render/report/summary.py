@@ -101,7 +101,8 @@ def _program_figures(cases: pd.DataFrame) -> Iterator[Figure]:
 def _figure(best: Any, is_limit: bool) -> Figure:
     label = {MEMORY: "Memory bandwidth", LINK: "Host link"}.get(best.measure)
     quantity = byte_rate(best.rate) if label else flop_rate(best.rate)
-    notes = [f"{best.op} {size(best)}".strip() + f", {best.backend}"]
+    work = " ".join(filter(None, [best.op, size(best), best.workload]))
+    notes = [f"{work}, {best.backend}"]
     if best.peak > 0:
         notes.append(f"{share_of_peak(best.rate, best.peak)} of rated peak")
     if not is_limit and best.measure != LINK:

@@ -87,7 +87,7 @@ def _rate(measure: str, rate: float) -> str:
 def _best_row(best: Any) -> list[Text]:
     number, unit = _rate(best.measure, best.rate).split()
     share = figures.share_of_peak(best.rate, best.peak)
-    work = " ".join(filter(None, [best.op, figures.size(best), best.tuning]))
+    work = " ".join(filter(None, [best.op, figures.size(best), best.workload, best.tuning]))
     flags = f" ({best.flags})" if best.flags else ""
     return [
         label(f"  {best.measure}"),

@@ -76,6 +76,12 @@ def test_a_case_that_was_ever_wrong_is_named_first_and_has_no_speed():
     assert not re.search("10,?004|161 µs", page)
 
 
+def test_a_headline_rate_names_the_settings_that_limit_it():
+    rows = [row("download", shape=2**28, time_s=0.02, params="host_memory=pageable")]
+    summary = sections(page_of(frame_of(rows)))["summary"]
+    assert "download 256 MiB host_memory=pageable, cuda" in summary
+
+
 def test_tiny_sizes_are_not_passed_off_as_the_devices_limit():
     found = sections(page_of(frame_of([row(shape=2**18)])))
     assert "the limit may be higher" in found["summary"]
