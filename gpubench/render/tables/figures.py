@@ -15,7 +15,7 @@ MARKS: dict[str, tuple[str, str]] = {
     Flag.CONTENDED: ("o", "another process was computing on the card"),
     Flag.ABOVE_PEAK: ("!", "more than the hardware can do, so not to be trusted"),
     Flag.LAUNCH_BOUND: ("l", "mostly the cost of a launch"),
-    Flag.CACHE_RESIDENT: ("c", "the data stayed in a cache, so this is no memory rate"),
+    Flag.CACHE_RESIDENT: ("c", "the data may come from a cache, not from memory"),
     Flag.ZERO_COPY: ("z", "no link was crossed"),
     Flag.UNCHECKED: ("u", "there is no reference to check against"),
     Flag.SAMPLED_CHECK: ("s", "checked by checksums and sampled rows"),
