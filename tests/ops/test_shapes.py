@@ -143,3 +143,19 @@ def test_tensor_cores_multiply_any_shape_and_form(gpu, shape, form):
     assert result.status is Status.OK, result.reason
     has_them = opened(gpu.device).limits.compute_capability >= 80
     assert ("tensor-core" if has_them else "portable") in result.note
+
+
+@pytest.mark.backends("opencl")
+@pytest.mark.parametrize("tile", tensor.TILES[1:], ids=lambda tile: f"{tile.m}x{tile.n}")
+@pytest.mark.parametrize("n", [296, 299])
+@pytest.mark.parametrize("is_split", [False, True])
+def test_tensor_cores_write_whole_and_split_tiles_up_to_the_edges(device, tile, n, is_split):
+    backend = opened(device)
+    product = Product(271, n, 200, True, False, "bfloat16", backend.limits)
+    if not tensor.can_run(product):
+        pytest.skip("this device has no tensor cores")
+    variant = tensor.variant(product, tile)
+    problem = Problem(OPS["matmul"], (271, n, 200), "bfloat16", {"alpha": -2.0, "beta": 0.5})
+    plan = cut(product, variant, 2, 3 if is_split else 1)
+    launches = tensor.launches(plan, "a", "b", -2, 0.5)
+    assert not run(backend, backend.limits, problem, lambda: launches)

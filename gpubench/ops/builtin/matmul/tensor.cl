@@ -2,10 +2,8 @@
 //
 // A group computes TILE_M x TILE_N results in steps of TILE_K, and each warp WARP_M x WARP_N
 // of them, in blocks of 16 x 16 x 16. Shared memory holds the operands of STAGES steps, so that
-// copies run that far ahead. The operands' lines are whole packs; see pad.cl. With C_QUADS, the
-// rows of C are whole quads.
-
-#include "tensor_ptx.h"
+// copies run that far ahead. The operands' lines are whole packs; see pad.cl. With C_PACKS, so
+// are the rows of C.
 
 #define BLOCKS_M (WARP_M / 16)
 #define BLOCKS_N (WARP_N / 16)
@@ -15,6 +13,9 @@
 // A shared tile lies as its operand does. This is the number of packs in one of its lines.
 #define LINE(side, along_k) (((along_k) ? TILE_K : (side)) / PACK)
 #define COPIES(side) ((side) * TILE_K / PACK / THREADS)
+
+#include "tensor_ptx.h"
+#include "tensor_results.h"
 
 // The packs of a line are shuffled, so that one pack of each of eight lines covers every bank.
 FUNCTION u32 shared_offset(u32 line, u32 index, u32 packs) {
@@ -115,7 +116,7 @@ KERNEL(THREADS) tensor(const GLOBAL stored *a, const GLOBAL stored *b, GLOBAL st
     BARRIER();
     READ(reading, 0);
 
-    real sums[BLOCKS_M][2 * BLOCKS_N][4] = {{{0}}};
+    warp_sums sums = {{{0}}};
     for (u32 steps = TILES(work.length, TILE_K); steps > 0; steps--) {
 #pragma unroll
         for (u32 depth = 0; depth < BLOCKS_K; depth++) {
@@ -146,38 +147,13 @@ KERNEL(THREADS) tensor(const GLOBAL stored *a, const GLOBAL stored *b, GLOBAL st
     AWAIT_BATCHES(0);
     BARRIER();
 
-    // A thread holds pairs of sums from many rows. The warp passes eight rows at a time through
-    // shared memory, so that it writes along them.
-    const u32 quads = WARP_N / 4, pitch = quads + 2;
-    SHARED_POINTER quad *rows = memory + warp * 8 * pitch;
-#pragma unroll
-    for (u32 i = 0; i < 2 * BLOCKS_M; i++) {
-        SHARED_POINTER real *pair = (SHARED_POINTER real *)(rows + lane / 4 * pitch) + lane % 4 * 2;
-#pragma unroll
-        for (u32 j = 0; j < 2 * BLOCKS_N; j++) {
-            pair[8 * j] = sums[i / 2][j][i % 2 * 2];
-            pair[8 * j + 1] = sums[i / 2][j][i % 2 * 2 + 1];
-        }
-        WARP_BARRIER();
-#pragma unroll
-        for (u32 turn = 0; turn < 8 * quads / 32; turn++) {
-            u32 y = lane / quads + turn * (32 / quads), x = lane % quads;
-            u32 row = work.first.row + top + 8 * i + y, column = work.first.column + left + 4 * x;
-            quad sum = rows[y * pitch + x];
-            if (row >= m || column >= n) continue;
-            GLOBAL stored *to = c + (row * n + column);
-            if (GROUP_ID >= whole) {
-                u32 within = (top + 8 * i + y) * TILE_N + left + 4 * x;
-                *(GLOBAL quad *)(partial_tile(partials, whole) + within) = sum;
-            } else if (C_QUADS) {
-                update_quad(to, sum, alpha, beta);
-            } else {
-                update(to, sum.x, alpha, beta);
-                if (column + 1 < n) update(to + 1, sum.y, alpha, beta);
-                if (column + 2 < n) update(to + 2, sum.z, alpha, beta);
-                if (column + 3 < n) update(to + 3, sum.w, alpha, beta);
-            }
-        }
-        WARP_BARRIER();
+    if (GROUP_ID >= whole) {
+        write_partial_sums(partial_tile(partials, whole) + top * TILE_N + left, sums);
+        return;
     }
+    u32 row = work.first.row + top, column = work.first.column + left;
+    c += (u64)row * n + column;
+    scale(sums, c, m - row, n - column, n, alpha, beta);
+    write_results(c, m - row, n - column, n, sums,
+                  (SHARED_POINTER stored *)memory + warp * WARP_M * STAGED_PITCH);
 }

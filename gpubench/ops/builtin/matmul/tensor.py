@@ -66,7 +66,7 @@ def variant(product: Product, tile: Tile) -> Variant:
         "WARP_N": tile.warp_n,
         "STAGES": tile.stages,
         "PARTS": tile.parts,
-        "C_QUADS": product.n % 4 == 0,
+        "C_PACKS": product.n % _PACK == 0,
     }
     threads = 32 * (tile.m // tile.warp_m) * (tile.n // tile.warp_n)
     dynamic_bytes = tile.shared_bytes if product.limits.language == "cuda" else 0

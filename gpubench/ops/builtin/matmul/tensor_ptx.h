@@ -2,9 +2,9 @@
 // inline PTX as CUDA's does. Addresses in shared memory are 32-bit numbers of bytes.
 
 #if defined(DTYPE_FLOAT16)
-#define PTX_TYPES ".f32.f16.f16.f32"
+#define PTX_TYPE "f16"
 #else
-#define PTX_TYPES ".f32.bf16.bf16.f32"
+#define PTX_TYPE "bf16"
 #endif
 
 #if CUDA
@@ -12,7 +12,9 @@
 #define DECLARE_SHARED(name, bytes) extern __shared__ __align__(128) quad name[]
 #define SHARED_ADDRESS(pointer) ((u32)__cvta_generic_to_shared(pointer))
 #else
-#define DECLARE_SHARED(name, bytes) local quad name[(bytes) / 16]
+// The driver keeps the first bytes for itself. Copies to an array that starts right after them
+// straddle the banks' lines of 128 bytes, which halves the kernel's speed.
+#define DECLARE_SHARED(name, bytes) local quad name[(bytes) / 16] __attribute__((aligned(128)))
 #define SHARED_ADDRESS(pointer) ((u32)(size_t)(pointer))
 #endif
 
@@ -46,8 +48,15 @@ FUNCTION void load_matrices(u32 *to, u32 row, bool transposed) {
 
 // The warp adds the product of a 16 x 16 and a 16 x 8 matrix to 16 x 8 sums.
 FUNCTION void multiply_add(real *sums, const u32 *a, const u32 *b) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col" PTX_TYPES
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." PTX_TYPE "." PTX_TYPE ".f32"
                  " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Rounds two sums to 16 bits each, in the order in which they lie in memory.
+FUNCTION u32 narrow_pair(const real *sums) {
+    u32 bits;
+    asm("cvt.rn." PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(sums[1]), "f"(sums[0]));
+    return bits;
 }
