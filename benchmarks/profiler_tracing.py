@@ -1,11 +1,12 @@
 """`gpubench profile` on PyOpenCL and wgpu programs: its times beside `gpubench run`, and its cost.
 
-    python benchmarks/profiler_tracing.py [opencl] [webgpu]
+    python benchmarks/profiler_tracing.py [opencl] [webgpu] [--turns N]
 
 Uses the device that `gpubench run` picks. Prints each figure with its target, and exits 1 if one
 is missed. Every figure is the best of several turns, so that other work disturbs it less.
 """
 
+import argparse
 import csv
 import hashlib
 import subprocess
@@ -24,7 +25,7 @@ import gpubench  # noqa: E402
 # On a large GPU the smaller takes a little over 100 µs. On a CPU it is one group, as the time of
 # two depends on whether they happen to get a thread each.
 SIZES = {"gpu": (2**21, 2**23), "cpu": (2**8, 2**12)}
-TURNS, BLOCKS, LAUNCHES = 5, 8, 100
+BLOCKS, LAUNCHES = 8, 100
 OPENCL = """
 kernel void settle(global const float *x, global float *out, ulong n) {
     size_t i = get_global_id(0);
@@ -140,10 +141,10 @@ def run(path, backend, size):
     return with_row(path, "run", *options)[1]
 
 
-def checks(path, backend, size, device):
+def checks(path, backend, size, device, turns):
     program = [__file__, "loop", backend, size, device["device"], device["api"]]
     by_run, alone, profiled, rows = [], [], [], []
-    for _ in range(TURNS):
+    for _ in range(turns):
         by_run.append(float(run(path, backend, size)["time_s"]))
         alone.append(python(*program))
         words, row = with_row(path, "profile", *program)
@@ -167,15 +168,19 @@ def change(before_s, after_s, limit, applies):
     return figure, f"{limit:.0%}" if applies else "", abs(ratio) < limit or not applies
 
 
-def main(backends):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="*", default=["opencl", "webgpu"])
+    parser.add_argument("--turns", type=int, default=5)
+    flags = parser.parse_args()
     held = True
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "profile.csv")
-        for backend in backends:
+        for backend in flags.backends:
             device = run(path, backend, 256)
             for size in SIZES[device["device_type"]]:
                 print(f"{backend} on {device['device']}, {size:,} elements", flush=True)
-                for what, figure, target, holds in checks(path, backend, size, device):
+                for what, figure, target, holds in checks(path, backend, size, device, flags.turns):
                     verdict = ("holds" if holds else "MISSED") if target else ""
                     print(f"  {what:<32} {figure:>30} {target:>4}  {verdict}".rstrip(), flush=True)
                     held &= holds
@@ -186,4 +191,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["loop"]:
         loop(*sys.argv[2:])
     else:
-        main(sys.argv[1:] or ["opencl", "webgpu"])
+        main()
