@@ -12,6 +12,8 @@
 #define STAGE_BYTES (2 * (TILE_M + TILE_N) * TILE_K)
 // A shared tile lies as its operand does. This is the number of packs in one of its lines.
 #define LINE(side, along_k) (((along_k) ? TILE_K : (side)) / PACK)
+// So many threads copy neighbouring packs. In a longer line each takes several, from one address.
+#define RUN(side, along_k) (LINE(side, along_k) < 8 ? LINE(side, along_k) : 8)
 #define COPIES(side) ((side) * TILE_K / PACK / THREADS)
 
 #include "tensor_ptx.h"
@@ -32,7 +34,7 @@ typedef struct {
 
 FUNCTION stream open_stream(const GLOBAL stored *operand, u32 side, bool along_k, u32 first,
                             u32 extent, u32 k, task work) {
-    u32 line = LOCAL_ID / LINE(side, along_k), offset = LOCAL_ID % LINE(side, along_k) * PACK;
+    u32 line = LOCAL_ID / RUN(side, along_k), offset = LOCAL_ID % RUN(side, along_k) * PACK;
     u32 across = first + (along_k ? line : offset), depth = along_k ? offset : line;
     u32 pitch = TILES(along_k ? k : extent, PACK) * PACK;
     u32 start = work.start + depth;
@@ -43,16 +45,16 @@ FUNCTION stream open_stream(const GLOBAL stored *operand, u32 side, bool along_k
 
 // Starts one of the PARTS parts of a step's copies. What lies outside the operand becomes zeros.
 FUNCTION void copy_part(stream *source, u32 tile, u32 side, bool along_k, u32 part) {
-    u32 packs = LINE(side, along_k), hop = THREADS / packs;
+    u32 packs = LINE(side, along_k), run = RUN(side, along_k), runs = packs / run;
+    u32 to = tile + shared_offset(LOCAL_ID / run, LOCAL_ID % run, packs);
 #pragma unroll
     for (u32 i = 0; i < COPIES(side); i++) {
         if (i * PARTS / COPIES(side) != part) continue;
-        int lines = i * hop;
-        bool inside = source->sides_left > (along_k ? lines : 0) &&
-                      source->depth_left > (along_k ? 0 : lines);
-        u32 to = tile + shared_offset(LOCAL_ID / packs + lines % 8, LOCAL_ID % packs, packs);
-        start_copy(to + 16 * packs * (lines / 8 * 8), source->from + (u64)lines * source->pitch,
-                   inside);
+        int lines = i / runs * (THREADS / run), offset = i % runs * run * PACK;
+        bool inside = source->sides_left > (along_k ? lines : offset) &&
+                      source->depth_left > (along_k ? offset : lines);
+        start_copy(to + 16 * packs * lines + 2 * offset,
+                   source->from + (u64)lines * source->pitch + offset, inside);
     }
     if (part == PARTS - 1) {
         source->from += along_k ? TILE_K : (u64)TILE_K * source->pitch;

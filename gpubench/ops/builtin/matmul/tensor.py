@@ -37,11 +37,11 @@ class Tile:
 
 
 # 64 x 64 results are the most that a warp has registers for. All tiles but the first fit in
-# OpenCL's 48 KiB. The speeds are estimates.
+# OpenCL's 48 KiB. The speeds are those of an H200 at 4096 x 4096 x 4096.
 TILES = (
-    Tile(128, 256, 64, 64, 64, stages=3, parts=4, speed=10.0, resident=1),
-    Tile(128, 128, 32, 64, 64, stages=3, parts=1, speed=9.0, resident=2),
-    Tile(64, 64, 64, 32, 32, stages=3, parts=2, speed=5.0, resident=4),
+    Tile(128, 256, 64, 64, 64, stages=3, parts=4, speed=10.3, resident=1),
+    Tile(128, 128, 32, 64, 64, stages=3, parts=1, speed=9.5, resident=2),
+    Tile(64, 64, 64, 32, 32, stages=3, parts=2, speed=6.6, resident=4),
 )
 
 
