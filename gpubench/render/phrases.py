@@ -236,6 +236,7 @@ def size(case: Any) -> str:
         return str(case.shape)
     if case.size_bytes >= 1024:
         unit = 1024 ** ((int(case.size_bytes).bit_length() - 1) // 10)
-        if case.size_bytes % unit == 0:
+        step = unit // 2 if case.size_bytes < 100 * unit else unit  # three digits show 1.5 MiB
+        if case.size_bytes % step == 0:
             return format_bytes(case.size_bytes)
     return f"{int(case.shape):,}" + (" B" if case.dtype == "uint8" else "")

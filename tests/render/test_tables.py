@@ -102,6 +102,13 @@ def test_cubes_read_alike_and_transfers_name_no_impl():
     assert "kernel" not in printed([row("upload"), row("alloc")])
 
 
+@pytest.mark.parametrize(
+    ("nbytes", "shown"), [(1536 << 10, "1.50 MiB"), (769 << 9, "393,728 B"), (1537, "1,537 B")]
+)
+def test_a_size_has_a_unit_only_where_that_is_exact(nbytes, shown):
+    assert shown in printed([row(dtype="uint8", shape=str(nbytes), size_bytes=nbytes)])
+
+
 def test_a_case_wrong_in_one_round_shows_its_reason_and_no_speed():
     wrong = row(status="wrong", reason="out[7] is 0, not 1.5", gb_per_s=777.0)
     text = printed([row(time_s=123e-6), wrong, row(time_s=123e-6)])
