@@ -89,7 +89,8 @@ def energy(folder: Path) -> Verdicts:
 def verdicts(parts: set[str], ncu: str, folder: Path) -> Verdicts:
     if parts & {"causes", "peer"}:
         config = write_config(folder / "cases.yaml", list(CAUSES))
-        # This one compiles the kernels, which counts against --explain.
+        # Whichever run came first would also pay for compiling the kernels.
+        run(config, folder / "plain.csv", "--force")
         cases, explained_s = run(config, folder / "explained.csv", "--force", "--explain")
         plain, plain_s = run(config, folder / "plain.csv", "--force")
         yield from causes(plain, cases, explained_s - plain_s)

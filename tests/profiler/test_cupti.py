@@ -170,6 +170,19 @@ def test_a_pools_workers_and_a_sudden_exit_lose_no_kernel(tmp_path, method):
     assert rows["(total)", "cuda"]["status"] == "ok"
 
 
+def test_kernels_before_and_after_an_exec_are_kept(tmp_path):
+    source = """
+        import os, sys
+        for _ in range(3):
+            spin(1)
+        if "again" not in sys.argv:
+            os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
+    """
+    result, rows = profile(tmp_path, SPIN + source)
+    assert rows["spin", "cuda"]["samples"] == "6", result.stderr
+    assert rows["(total)", "cuda"]["status"] == "ok"
+
+
 def test_each_gap_gets_the_cause_that_the_program_gave_it(tmp_path):
     """CuPy launches through the driver, and waits and copies through the runtime."""
     source = """
