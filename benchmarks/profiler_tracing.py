@@ -22,9 +22,10 @@ sys.path.insert(0, str(ROOT))
 
 import gpubench  # noqa: E402
 
-# On a large GPU the smaller takes a little over 100 µs. On a CPU it is one group, as the time of
-# two depends on whether they happen to get a thread each.
-SIZES = {"gpu": (2**21, 2**23), "cpu": (2**8, 2**12)}
+# The targets are hardest a little over 100 µs. On an H100 that is 2^18 elements for wgpu, and 2^21
+# for OpenCL. On a CPU the smaller size is one group, as the time of two depends on whether they
+# happen to get a thread each.
+SIZES = {"gpu": (2**18, 2**21, 2**23), "cpu": (2**8, 2**12)}
 BLOCKS, LAUNCHES = 8, 100
 OPENCL = """
 kernel void settle(global const float *x, global float *out, ulong n) {
