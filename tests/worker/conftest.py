@@ -12,6 +12,14 @@ from gpubench.worker.runner import CaseRunner
 from tests.workers import require, require_backends
 
 
+@pytest.fixture(autouse=True)
+def _frozen_objects():
+    """As in a worker. The collection after each case would otherwise walk every test's objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
 def on_cpu():
     """Runs an op object on NumPy, in this process."""
@@ -22,9 +30,7 @@ def on_cpu():
         return runner.run(Job(case, 600, 0.002, thorough=thorough), op).result
 
     run.runner = runner
-    gc.freeze()  # as a worker does, or each case's collection would walk every test's objects
-    yield run
-    gc.unfreeze()
+    return run
 
 
 @pytest.fixture
@@ -49,9 +55,7 @@ def with_torch(request, torch):
         return runner.run(Job(case, 600, 0.002, thorough=thorough), op).result
 
     run.backend = backend
-    gc.freeze()  # as a worker does, or each case's collection would walk all of PyTorch
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # its idle threads spin, which is slow beside other tests
     yield run
     torch.set_num_threads(threads)
-    gc.unfreeze()

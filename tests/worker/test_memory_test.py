@@ -1,6 +1,5 @@
 """`memory_test`, with faults planted between its launches, and on simulated GPUs' memories."""
 
-import gc
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
@@ -74,9 +73,7 @@ class Rig:
 
 @pytest.fixture
 def rig(device, monkeypatch):
-    gc.freeze()  # as a worker does, or each case's collection would walk every test's objects
-    yield Rig(device, monkeypatch)
-    gc.unfreeze()
+    return Rig(device, monkeypatch)
 
 
 @with_kernels
