@@ -198,6 +198,22 @@ def test_the_energy_meter_notes_each_step_and_ends_with_the_counter(monkeypatch)
     assert [millijoules for _, millijoules in meter._steps] == [8, 11]
 
 
+def test_a_slow_reading_of_the_energy_counter_does_not_change_the_power(monkeypatch):
+    clock = SimpleNamespace(s=0.0)
+
+    def counter(_):  # 300 W, in steps of 0.1 s
+        step = int(clock.s * 10)
+        clock.s += 0.016 if step == 4 else 0.001
+        return 30_000 * step if step < 5 else None
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", counter)
+    monkeypatch.setattr(nvml, "perf_counter", lambda: clock.s)
+    monkeypatch.setattr(nvml, "_POLL_S", 0)
+    with nvml.EnergyMeter("card") as meter:
+        meter._thread.join()
+    assert meter.watts == pytest.approx(300, rel=0.005)
+
+
 def traced(monkeypatch, *records):
     callbacks, enabled = [], set()
     module = SimpleNamespace(

@@ -105,9 +105,11 @@ class EnergyMeter:
     def _watch(self) -> None:
         last = query(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._gpu)
         while last is not None and not self._stopped.wait(_POLL_S):
+            # Before the call, which can take 15 ms longer just when the counter moves.
+            asked = perf_counter()
             now = query(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._gpu)
             if now not in (None, last):
-                self._steps.append((perf_counter(), now))
+                self._steps.append((asked, now))
             last = now
 
 
