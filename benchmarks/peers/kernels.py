@@ -1,6 +1,5 @@
 """Our kernels against PyTorch, CuPy, cuBLAS, CLBlast and clpeak."""
 
-import copy
 import re
 import shutil
 import subprocess
@@ -44,19 +43,12 @@ def cupy_peer(problem):
 def streaming(rig):
     for dtype, names in (("float32", ARITHMETIC), ("float16", ARITHMETIC), ("uint32", LOGICAL)):
         shape = (GIB // storage(dtype).itemsize,)
-        widest = Problem(OPS[names[0]], shape, dtype, {})
-        inputs = widest.draw(rig.data)
-        with ExitStack() as stack:
-            # One set of 1 GiB buffers serves every op of a dtype.
-            rings = rig.rings(stack, widest, inputs)
-            for name in names:
-                problem = Problem(OPS[name], shape, dtype, {})
-                views = {backend: copy.copy(ring) for backend, ring in rings.items()}
-                for view in views.values():
-                    view.problem = problem
-                yield from streaming_lines(
-                    rig, problem, views, {n: inputs[n] for n in problem.op.inputs}
-                )
+        drawn = Problem(OPS[names[0]], shape, dtype, {}).draw(rig.data)  # it has the most inputs
+        for name in names:
+            problem = Problem(OPS[name], shape, dtype, {})
+            inputs = {each: drawn[each] for each in problem.op.inputs}
+            with ExitStack() as stack:
+                yield from streaming_lines(rig, problem, rig.rings(stack, problem, inputs), inputs)
 
 
 def streaming_lines(rig, problem, rings, inputs):

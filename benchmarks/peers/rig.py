@@ -53,14 +53,14 @@ def installed(name):
         return None
 
 
-def interleaved(contenders, rest_s=0.0):
-    """The median of five turns, for each function that returns seconds."""
+def interleaved(contenders, rest_s=0.0, choose=median):
+    """One of five turns, for each function that returns seconds."""
     turns = {name: [] for name in contenders}
     for _ in range(5):
         for name, take in contenders.items():
             time.sleep(rest_s)
             turns[name].append(take())
-    return {name: median(seconds) for name, seconds in turns.items()}
+    return {name: choose(seconds) for name, seconds in turns.items()}
 
 
 class Rig:

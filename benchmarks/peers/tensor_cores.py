@@ -37,7 +37,8 @@ def eight_bits(rig):
             if rig.torch:
                 name, function = torch_peer(rig.torch, dtype)
                 contenders[name] = rig.peer(rings["cuda"], function, "torch")
-            rates = rates_of(problem, contenders)
+            # Even after a rest, the power limit slows many of these turns by a tenth.
+            rates = rates_of(problem, contenders, choose=min)
         yield ratio_line(f"matmul {dtype} 8192 trans_b, CUDA", rates.pop("cuda"), rates, 0.96, unit)
 
 
@@ -50,5 +51,6 @@ def torch_peer(torch, dtype):
     )
 
 
-def rates_of(problem, contenders):
-    return {who: problem.flops / s / 1e12 for who, s in interleaved(contenders, REST_S).items()}
+def rates_of(problem, contenders, **options):
+    seconds = interleaved(contenders, REST_S, **options)
+    return {who: problem.flops / s / 1e12 for who, s in seconds.items()}
