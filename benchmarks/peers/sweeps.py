@@ -36,13 +36,11 @@ def sweeps():
     seconds, rows, _ = run("quick", "results/peers-quick.csv")
     correct = sum(row["status"] == "ok" for row in rows)
     backends = len({row["backend"] for row in rows})
-    figures = f"{seconds:.0f} s for {correct} correct cases on {backends} backends"
-    yield Line(
-        "`gpubench run`",
-        figures,
-        "≤ 45 s",
-        seconds <= 45 and correct == len(rows) and backends == 4,
-    )
+    # NumPy has no fast float16 product, so `cpu` always skips that case.
+    skipped = sum((row["backend"], row["status"]) == ("cpu", "skipped") for row in rows)
+    is_whole = correct + skipped == len(rows) and backends == 4
+    figures = f"{seconds:.1f} s for {correct} correct cases on {backends} backends"
+    yield Line("`gpubench run`", figures, "≤ 45 s", seconds <= 45 and is_whole)
 
 
 def run(config, profile):
