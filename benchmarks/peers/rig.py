@@ -54,7 +54,7 @@ def installed(name):
 
 
 def interleaved(contenders, rest_s=0.0, choose=median):
-    """One of five turns, for each function that returns seconds."""
+    """Calls each function that returns seconds five times, in turn. `choose` picks its result."""
     turns = {name: [] for name in contenders}
     for _ in range(5):
         for name, take in contenders.items():

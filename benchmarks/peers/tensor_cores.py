@@ -1,6 +1,7 @@
 """Our tensor-core kernel against cuBLAS, and the 8-bit library products against PyTorch."""
 
 from contextlib import ExitStack
+from statistics import median
 
 from benchmarks.peers.rig import NAMES, interleaved, ratio_line
 from gpubench.ops.builtin import OPS
@@ -51,6 +52,6 @@ def torch_peer(torch, dtype):
     )
 
 
-def rates_of(problem, contenders, **options):
-    seconds = interleaved(contenders, REST_S, **options)
+def rates_of(problem, contenders, choose=median):
+    seconds = interleaved(contenders, REST_S, choose)
     return {who: problem.flops / s / 1e12 for who, s in seconds.items()}
